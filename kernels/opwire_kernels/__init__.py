@@ -1,0 +1,1 @@
+"""Operators and the devices that run them. Private, and unaware of gRPC."""

@@ -1,0 +1,56 @@
+"""One way to run an operator on one kind of device."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from opwire_kernels.tensors import TensorSpec
+
+DEFAULT_WORKSPACE_BUDGET = 256 << 20
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a caller may ask of the choice of algorithm."""
+
+    algorithm: str | None = None
+    workspace_limit: int | None = None
+    deterministic: bool = False
+    tf32: bool = False
+    unused_outputs: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Target:
+    """What an algorithm may know, beside the problem, when it plans and when it runs."""
+
+    # Bytes that an algorithm which works in chunks should fit. If its smallest chunk is larger it
+    # says so, and the caller's limit, if there is one, then rules it out.
+    workspace_budget: int = DEFAULT_WORKSPACE_BUDGET
+    tf32: bool = False
+    threads: int = 1
+    compute_capability: int = 0  # 75 for sm_75; 0 on a CPU
+    # Names of results that nobody will read. An algorithm may leave them as garbage.
+    unused_outputs: frozenset[str] = frozenset()
+
+
+def _no_objection(problem: Any, target: Target) -> None:
+    return None
+
+
+def _no_workspace(problem: Any, target: Target) -> tuple[TensorSpec, ...]:
+    return ()
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    name: str
+    # (CpuRun or GpuRun, problem, *inputs, *outputs, *workspace). It writes every output element.
+    # Tensors are dense, 16-byte aligned and never empty; outputs and workspace hold garbage.
+    run: Callable[..., None]
+    # Whether the same call on the same server always gives the same bits.
+    deterministic: bool
+    # Why it cannot serve a problem, to follow its name ("needs a 1x1 filter"), or None if it can.
+    objection: Callable[[Any, Target], str | None] = _no_objection
+    # The scratch tensors that `run` is handed. It allocates nothing else that grows with the call.
+    workspace: Callable[[Any, Target], tuple[TensorSpec, ...]] = _no_workspace

@@ -1,0 +1,1 @@
+"""What an operator needs from a CPU or a GPU."""

@@ -1,0 +1,199 @@
+"""The small interface between launch code and a GPU, which CuPy and an emulator implement."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from opwire_kernels.algorithms import Target
+from opwire_kernels.devices.base import Device, bytes_of
+from opwire_kernels.devices.kernel import Kernel, by_value
+from opwire_kernels.tensors import Array, DType, Shape, TensorSpec, bits_dtype, ceil_div
+
+Dimensions: TypeAlias = tuple[int, int, int]
+
+BLOCK = 256  # Threads in a block of `launch_over`; common.cuh has the same number.
+VECTOR_BYTES = 16
+
+
+class Allocation(Protocol):
+    """Device memory, 256-byte aligned, that is released with this object."""
+
+    @property
+    def ptr(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class GpuTensor(TensorSpec):
+    allocation: Allocation
+    offset: int = 0  # bytes
+
+    @property
+    def address(self) -> int:
+        return self.allocation.ptr + self.offset
+
+    def at(self, element: int) -> GpuTensor:
+        """The flat tensor that starts at an element and ends where this one does."""
+        if not 0 <= element <= self.size:
+            raise IndexError(f"element {element} of {self.size}")
+        offset = self.offset + element * self.dtype.itemsize
+        return GpuTensor((self.size - element,), self.dtype, self.allocation, offset)
+
+    def first(self, elements: int) -> GpuTensor:
+        if not 0 <= elements <= self.size:
+            raise IndexError(f"{elements} elements of {self.size}")
+        return GpuTensor((elements,), self.dtype, self.allocation, self.offset)
+
+    def view(self, dtype: DTypeLike) -> GpuTensor:
+        """The same bytes as a flat tensor of another type."""
+        dtype = np.dtype(dtype)
+        return GpuTensor((self.nbytes // dtype.itemsize,), dtype, self.allocation, self.offset)
+
+    def bits(self) -> GpuTensor:
+        return self.view(bits_dtype(self.dtype))
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """Row-major matrices that start at a tensor's first element. Strides count elements."""
+
+    tensor: GpuTensor
+    row_stride: int
+    batch_stride: int = 0
+    transposed: bool = False  # The operand is the transpose of what is stored.
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """c[m, n] = a[m, k] @ b[k, n], for each of `batch`, with sums in float32.
+
+    `a` and `b` share a dtype: float32, float16 or bfloat16. `c` has theirs, or is float32.
+    """
+
+    a: Matrices
+    b: Matrices
+    c: Matrices
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+    accumulate: bool = False  # Add to `c`.
+
+
+class Gpu(Device[GpuTensor]):
+    """Launches, fills, copies and products queue in order, and return before they are done."""
+
+    kind = "cuda"
+
+    @abstractmethod
+    def launch(
+        self,
+        kernel: Kernel,
+        grid: Dimensions,
+        block: Dimensions,
+        arguments: Sequence[Any],
+        shared: int,
+    ) -> None:
+        """Arguments are GpuTensors, None for a null pointer, and NumPy scalars or records."""
+
+    @abstractmethod
+    def fill(self, tensor: GpuTensor, byte: int) -> None: ...
+
+    @abstractmethod
+    def copy(self, target: GpuTensor, source: GpuTensor) -> None: ...
+
+    @abstractmethod
+    def gemm(self, product: Gemm, *, tf32: bool) -> None: ...
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Waits for the queued work."""
+
+    @contextlib.contextmanager
+    def running(self, target: Target, checkpoint: Callable[[], None]) -> Iterator[GpuRun]:
+        try:
+            yield GpuRun(self, target, checkpoint)
+        finally:
+            self.synchronize()
+
+
+class GpuRun:
+    # About SLICE_SECONDS on a small card, and still long beside a launch on a large one.
+    SLICE_WORK = 1 << 35
+
+    def __init__(self, gpu: Gpu, target: Target, checkpoint: Callable[[], None]) -> None:
+        self.target = target
+        self._gpu = gpu
+        self._checkpoint = checkpoint
+        self._queued_work = 0
+
+    def launch(
+        self,
+        kernel: Kernel,
+        grid: int | Shape,
+        block: int | Shape,
+        *arguments: Any,
+        shared: int = 0,
+    ) -> None:
+        values = [by_value(argument) for argument in arguments]
+        self._gpu.launch(kernel, _dimensions(grid), _dimensions(block), values, shared)
+
+    def launch_over(self, kernel: Kernel, threads: int, *arguments: Any) -> None:
+        """At least `threads` threads, in blocks of BLOCK along x, which no tensor can outgrow."""
+        self.launch(kernel, ceil_div(threads, BLOCK), BLOCK, *arguments)
+
+    def fill(self, tensor: GpuTensor, byte: int) -> None:
+        if tensor.size:
+            self._gpu.fill(tensor, byte)
+
+    def zero(self, tensor: GpuTensor) -> None:
+        self.fill(tensor, 0)
+
+    def copy(self, target: GpuTensor, source: GpuTensor) -> None:
+        if target.nbytes != source.nbytes:
+            raise ValueError(f"cannot copy {source.nbytes} bytes into {target.nbytes}")
+        self._gpu.copy(target, source)
+
+    def gemm(self, product: Gemm) -> None:
+        sizes = (product.m, product.n, product.k, product.batch)
+        strides = (matrices.row_stride for matrices in (product.a, product.b, product.c))
+        if max(*sizes, *strides) >= 2**31:
+            raise ValueError("cuBLAS takes sizes and row strides of 32 bits")
+        self._gpu.gemm(product, tf32=self.target.tf32)
+        self.account(math.prod(sizes))
+
+    def upload(self, target: GpuTensor, table: Array) -> None:
+        """Waits for the queued work, then writes a small table."""
+        self._gpu.synchronize()
+        self._gpu.write(target, 0, bytes_of(np.ascontiguousarray(table)))
+
+    def download(self, tensor: GpuTensor) -> Array:
+        """Waits for the queued work, then reads a small tensor."""
+        self._gpu.synchronize()
+        return self._gpu.to_host(tensor)
+
+    def account(self, work: int) -> None:
+        """Notes work just queued. After each slice's worth, others get their turn."""
+        self._queued_work += work
+        if self._queued_work >= self.SLICE_WORK:
+            self._queued_work = 0
+            self._gpu.synchronize()
+            self._checkpoint()
+
+
+def vector_width(dtype: DType, *lengths: int) -> int:
+    """Elements in a 16-byte access if that divides every length, or else 1."""
+    width = VECTOR_BYTES // dtype.itemsize
+    return width if all(length % width == 0 for length in lengths) else 1
+
+
+def _dimensions(size: int | Shape) -> Dimensions:
+    x, y, z, *_ = (size, 1, 1) if isinstance(size, int) else (*size, 1, 1)
+    return x, y, z

@@ -1,0 +1,172 @@
+"""Plans and runs single operators on one device."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic
+
+from opwire_kernels import families, naive
+from opwire_kernels.algorithms import DEFAULT_WORKSPACE_BUDGET, Algorithm, Options, Target
+from opwire_kernels.checks import either
+from opwire_kernels.devices.base import Device, Tensor
+from opwire_kernels.errors import NoAlgorithmError, RejectedError
+from opwire_kernels.operators import Operator, Problem
+from opwire_kernels.tensors import Array, TensorSpec
+
+
+@dataclass(frozen=True)
+class Plan:
+    operator: Operator
+    problem: Problem
+    target: Target
+    algorithm: Algorithm | None  # None is the reference.
+    usable_algorithms: tuple[str, ...]
+    scratch: tuple[TensorSpec, ...]
+    workspace: int
+    empty: bool
+
+    @property
+    def algorithm_name(self) -> str:
+        return self.algorithm.name if self.algorithm else naive.NAME
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    algorithm: Algorithm | None
+    objection: str | None
+    scratch: tuple[TensorSpec, ...] = ()
+    workspace: int = 0
+
+
+class Engine(Generic[Tensor]):
+    def __init__(
+        self, device: Device[Tensor], workspace_budget: int = DEFAULT_WORKSPACE_BUDGET
+    ) -> None:
+        self.device = device
+        self.operators = families.operators()
+        self.algorithms = dict(families.algorithms(device.kind))
+        # (operator, algorithm) -> how it failed its check at start-up
+        self.withdrawn: dict[tuple[str, str], str] = {}
+        self._workspace_budget = workspace_budget
+
+    def plan(
+        self,
+        name: str,
+        inputs: Sequence[TensorSpec | None],
+        parameters: Mapping[str, Any],
+        options: Options,
+    ) -> Plan:
+        """Checks a call and picks its algorithm, from shapes and dtypes alone."""
+        operator = self.operators[name]
+        problem = operator.problem(inputs, parameters)
+        target = self._target(options)
+        empty = any(tensor is not None and tensor.size == 0 for tensor in inputs)
+        candidates = {
+            algorithm.name: self._consider(name, algorithm, problem, target, options, empty=empty)
+            for algorithm in self.algorithms[name]
+        }
+        candidates[naive.NAME] = _consider_reference(problem, inputs, options)
+        chosen = _choose(candidates, options.algorithm)
+        usable = tuple(name for name, found in candidates.items() if found.objection is None)
+        return Plan(
+            operator,
+            problem,
+            target,
+            chosen.algorithm,
+            usable,
+            chosen.scratch,
+            chosen.workspace,
+            empty,
+        )
+
+    def run(
+        self,
+        plan: Plan,
+        inputs: Sequence[Tensor | None],
+        checkpoint: Callable[[], None] = lambda: None,
+    ) -> tuple[Tensor, ...]:
+        """Returns when the device has finished, so the caller may release any tensor at once.
+
+        `checkpoint` is called between slices of a long operator, with the device idle. It may
+        block while others use the device, or raise to abandon the call.
+        """
+        device = self.device
+        if plan.algorithm is None and not plan.empty:
+            return naive.run(device, plan.operator, plan.problem, inputs)
+        outputs = tuple(map(device.allocate, plan.problem.outputs))
+        scratch = tuple(map(device.allocate, plan.scratch))
+        with device.running(plan.target, checkpoint) as run:
+            if plan.empty or plan.algorithm is None:
+                for output in outputs:
+                    run.zero(output)
+            else:
+                plan.algorithm.run(run, plan.problem, *inputs, *outputs, *scratch)
+        return outputs
+
+    def plan_arrays(self, name: str, arguments: Mapping[str, Any], options: Options) -> Plan:
+        arrays, parameters = self.operators[name].split(arguments)
+        specs = [None if array is None else TensorSpec.of(array) for array in arrays]
+        return self.plan(name, specs, parameters, options)
+
+    def run_arrays(self, plan: Plan, arguments: Mapping[str, Any]) -> tuple[Array, ...]:
+        arrays, _ = plan.operator.split(arguments)
+        inputs = [None if array is None else self.device.from_host(array) for array in arrays]
+        return tuple(map(self.device.to_host, self.run(plan, inputs)))
+
+    def _target(self, options: Options) -> Target:
+        budget = self._workspace_budget
+        if options.workspace_limit is not None:
+            budget = min(budget, options.workspace_limit)
+        device = self.device
+        return Target(
+            budget, options.tf32, device.threads, device.compute_capability, options.unused_outputs
+        )
+
+    def _consider(
+        self,
+        operator: str,
+        algorithm: Algorithm,
+        problem: Problem,
+        target: Target,
+        options: Options,
+        *,
+        empty: bool,
+    ) -> _Candidate:
+        if (operator, algorithm.name) in self.withdrawn:
+            return _Candidate(algorithm, "was withdrawn, having failed its check at start-up")
+        if empty:
+            return _Candidate(algorithm, None)
+        if objection := algorithm.objection(problem, target):
+            return _Candidate(algorithm, objection)
+        if options.deterministic and not algorithm.deterministic:
+            return _Candidate(algorithm, "is not deterministic")
+        scratch = algorithm.workspace(problem, target)
+        workspace = sum(tensor.nbytes for tensor in scratch)
+        return _Candidate(algorithm, _over_limit(workspace, options), scratch, workspace)
+
+
+def _consider_reference(
+    problem: Problem, inputs: Sequence[TensorSpec | None], options: Options
+) -> _Candidate:
+    workspace = naive.footprint(problem, inputs)
+    objection = naive.objection(problem, inputs) or _over_limit(workspace, options)
+    return _Candidate(None, objection, (), workspace)
+
+
+def _over_limit(workspace: int, options: Options) -> str | None:
+    limit = options.workspace_limit
+    if limit is not None and workspace > limit:
+        return f"needs {workspace} bytes of workspace, and workspace_limit is {limit}"
+    return None
+
+
+def _choose(candidates: Mapping[str, _Candidate], pinned: str | None) -> _Candidate:
+    if pinned is not None and pinned not in candidates:
+        raise RejectedError(
+            f"algorithm is {pinned!r}; on this device it must be {either(map(repr, candidates))}"
+        )
+    names = [pinned] if pinned is not None else [name for name in candidates if name != naive.NAME]
+    for name in names:
+        if candidates[name].objection is None:
+            return candidates[name]
+    reasons = "; ".join(f"{name!r} {candidates[name].objection}" for name in names)
+    raise NoAlgorithmError(f"no algorithm can serve this call: {reasons}")

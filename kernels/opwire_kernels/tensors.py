@@ -1,0 +1,82 @@
+"""Element types, and tensors described without their data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+INT8: DType = np.dtype(np.int8)
+INT16: DType = np.dtype(np.int16)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+UINT8: DType = np.dtype(np.uint8)
+
+FLOATS = (FLOAT32, FLOAT16, BFLOAT16, FLOAT64)
+ALL_DTYPES = (*FLOATS, INT8, INT16, INT32, INT64, UINT8)
+
+MAX_RANK = 7
+
+
+class Shaped(Protocol):
+    """Anything with a shape and a dtype: an array on either device, or a description of one."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> DType: ...
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    shape: Shape
+    dtype: DType
+
+    @staticmethod
+    def of(tensor: Shaped) -> TensorSpec:
+        return TensorSpec(tuple(tensor.shape), tensor.dtype)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+def spec(shape: int | Shape, dtype: DTypeLike) -> TensorSpec:
+    return TensorSpec((shape,) if isinstance(shape, int) else shape, np.dtype(dtype))
+
+
+def bits_dtype(dtype: DType) -> DType:
+    """The unsigned type of the same width, so that one copying kernel serves several dtypes."""
+    return np.dtype(f"u{dtype.itemsize}")
+
+
+def as_bits(array: Array) -> Array:
+    return array.view(bits_dtype(array.dtype))
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
