@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from opwire_kernels.devices.jit import helper, narrow, numeric, widen
+from opwire_kernels.tensors import BFLOAT16, FLOAT16
+
+
+@helper
+def widen_all(source, target):
+    for i in range(source.size):
+        target[i] = widen(source[i])
+
+
+@helper
+def narrow_all(source, target):
+    for i in range(source.size):
+        target[i] = narrow(source[i], target)
+
+
+def assert_same_numbers(got, expected):
+    got, expected = got.astype(np.float32), expected.astype(np.float32)
+    np.testing.assert_array_equal(got, expected)
+    np.testing.assert_array_equal(np.signbit(got), np.signbit(expected))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
+def test_sixteen_bit_floats_convert_as_numpy_does(dtype):
+    every_value = np.arange(1 << 16, dtype=np.uint16).view(dtype)
+    wide = np.empty(every_value.size, np.float32)
+    widen_all(numeric(every_value), wide)
+    assert_same_numbers(wide, every_value)
+
+    # Each tie between two neighbours, and the floats on either side of it.
+    ties = np.arange(1 << 20, dtype=np.uint32) << np.uint32(12)
+    floats = np.concatenate([ties - np.uint32(1), ties, ties + np.uint32(1)]).view(np.float32)
+    narrowed = np.empty(floats.size, dtype)
+    narrow_all(floats, numeric(narrowed))
+    assert_same_numbers(narrowed, floats.astype(dtype))
