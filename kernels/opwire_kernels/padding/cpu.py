@@ -1,0 +1,70 @@
+"""Padding on the CPU."""
+
+import numpy as np
+
+from opwire_kernels.algorithms import Algorithm
+from opwire_kernels.devices.cpu import CpuRun
+from opwire_kernels.devices.jit import numeric
+from opwire_kernels.padding.copying import copy
+from opwire_kernels.padding.cpu_backward import fold_borders, gather_rows
+from opwire_kernels.padding.cpu_forward import pad_rows
+from opwire_kernels.padding.folding import Fold, Folding, sum_dtype
+from opwire_kernels.padding.geometry import Axis, Mode, Rows
+from opwire_kernels.padding.spec import Pad, PadBackward
+from opwire_kernels.tensors import Array, as_bits
+
+_FOLDING = Folding(max_terms=256)
+_STRETCH = 2048  # This many sums stay in the first-level cache.
+
+
+def _pad(cpu: CpuRun, problem: Pad, x: Array, y: Array) -> None:
+    if problem.is_copy:
+        copy(cpu, y, x)
+        return
+    rows = problem.rows
+    source, target = as_bits(x).reshape(-1), as_bits(y).reshape(-1)
+    arguments = source, target, *_shape(rows), int(rows.mode), target.dtype.type(problem.fill)
+    cpu.parallel(lambda _, start, stop: pad_rows(start, stop, *arguments), y.size, y.size)
+
+
+def _gather(cpu: CpuRun, problem: PadBackward, grad: Array, x_grad: Array) -> None:
+    if problem.crop:
+        _pad(cpu, problem.crop, grad, x_grad)
+        return
+    rows = problem.rows
+    source, target = numeric(grad), numeric(x_grad)
+    geometry = *_shape(rows), rows.single_terms, rows.mode == Mode.REFLECT
+
+    def task(worker: int, start: int, stop: int) -> None:
+        sums = np.empty(_STRETCH, sum_dtype(grad.dtype))
+        gather_rows(start, stop, source, target, sums, *geometry)
+
+    cpu.parallel(task, x_grad.size, grad.size)
+
+
+def _fold(cpu: CpuRun, problem: PadBackward, grad: Array, x_grad: Array, *scratch: Array) -> None:
+    for fold, source, target in _FOLDING.passes(problem, grad, x_grad, scratch):
+        _run_pass(cpu, fold, numeric(source), numeric(target))
+
+
+def _run_pass(cpu: CpuRun, fold: Fold, source: Array, target: Array) -> None:
+    sizes = _plain(fold.source), _plain(fold.target), fold.inner, _FOLDING.max_terms
+    work = fold.outer * fold.source.padded_length * fold.inner
+    cpu.parallel(
+        lambda _, start, stop: fold_borders(start, stop, source, target, *sizes), fold.size, work
+    )
+
+
+def _shape(rows: Rows) -> tuple[Array, tuple[int, int, int], int]:
+    return np.array(rows.outer, np.int64).reshape(-1, 3), _plain(rows.along), rows.pixel
+
+
+def _plain(axis: Axis) -> tuple[int, int, int]:
+    """numba finds the type of a named tuple slowly, at every call."""
+    return axis.length, axis.front, axis.back
+
+
+ALGORITHMS = {
+    "pad": (Algorithm("row_copy", _pad, deterministic=True),),
+    "pad_backward": _FOLDING.algorithms(gather=_gather, fold=_fold),
+}

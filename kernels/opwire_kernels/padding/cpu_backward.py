@@ -1,0 +1,151 @@
+"""The CPU kernels of pad_backward. An axis is a plain (length, front, back)."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opwire_kernels.devices.jit import helper, kernel, narrow, widen
+from opwire_kernels.tensors import Array
+
+_Axis: TypeAlias = tuple[int, int, int]
+
+
+@helper
+def _border_terms(index: int, axis: _Axis, reflect: bool) -> tuple[int, int, int, int]:
+    """The padded positions that repeat `index`: a start and a count in each border."""
+    length, front, back = axis
+    from_end = length - 1 - index
+    if reflect:
+        mirrored = front + length - 1 + from_end
+        return front - index, int(0 < index <= front), mirrored, int(0 < from_end <= back)
+    return 0, front if index == 0 else 0, front + length, back if from_end == 0 else 0
+
+
+@helper
+def _term_row(row: int, term: int, outer: Array, reflect: bool) -> tuple[int, int]:
+    """One of the rows of grad that add to a row of x_grad, and how many there are."""
+    source, stride, terms = 0, 1, 1
+    for axis in range(len(outer)):
+        length, front, back = outer[axis, 0], outer[axis, 1], outer[axis, 2]
+        row, index = divmod(row, length)
+        before, befores, after, afters = _border_terms(index, (length, front, back), reflect)
+        position = front + index
+        if term:
+            term, choice = divmod(term, 1 + befores + afters)
+            if choice:
+                position = (
+                    before + choice - 1 if choice <= befores else after + choice - 1 - befores
+                )
+        source += position * stride
+        stride *= front + length + back
+        terms *= 1 + befores + afters
+    return source + row * stride, terms
+
+
+@helper
+def _strided_sum(source: Array, start: int, count: int, stride: int) -> Any:
+    total = np.float32(0)
+    for term in range(count):
+        total += widen(source[np.uint64(start + term * stride)])
+    return total
+
+
+@helper
+def _add_borders(
+    sums: Array,
+    low: int,
+    columns: tuple[int, int],
+    grad: Array,
+    grad_row: int,
+    along: _Axis,
+    pixel: int,
+    reflect: bool,
+) -> None:
+    """Adds what a row's borders owe to a range of columns. `sums` begins at column `low`."""
+    start, stop = columns
+    index, channel = (start, 0) if pixel == 1 else divmod(start, pixel)
+    for column in range(start, stop):
+        before, befores, after, afters = _border_terms(index, along, reflect)
+        total = _strided_sum(grad, grad_row + before * pixel + channel, befores, pixel)
+        total += _strided_sum(grad, grad_row + after * pixel + channel, afters, pixel)
+        sums[np.uint64(column - low)] += total
+        index, channel = (index + 1, 0) if channel + 1 == pixel else (index, channel + 1)
+
+
+@kernel
+def gather_rows(
+    start: int,
+    stop: int,
+    grad: Array,
+    x_grad: Array,
+    sums: Array,
+    outer: Array,
+    along: _Axis,
+    pixel: int,
+    single_terms: tuple[int, int],
+    reflect: bool,
+) -> None:
+    """Writes x_grad[start:stop], in stretches that fit both a row and `sums`."""
+    length, front, back = along
+    width, padded_width = length * pixel, (front + length + back) * pixel
+    row, low = divmod(start, width)
+    while start < stop:
+        count = min(width - low, stop - start, sums.size)
+        high = low + count
+        for i in range(count):
+            sums[i] = 0
+        term, terms = 0, 1
+        while term < terms:
+            source, terms = _term_row(row, term, outer, reflect)
+            grad_row = source * padded_width
+            body = grad_row + front * pixel + low
+            for i in range(count):
+                sums[i] += widen(grad[np.uint64(body + i)])
+            for columns in ((low, min(high, single_terms[0])), (max(low, single_terms[1]), high)):
+                _add_borders(sums, low, columns, grad, grad_row, along, pixel, reflect)
+            term += 1
+        for i in range(count):
+            x_grad[np.uint64(start + i)] = narrow(sums[i], x_grad)
+        start += count
+        row, low = (row + 1, 0) if high == width else (row, high)
+
+
+@helper
+def _group(position: int, source: _Axis, target: _Axis, size: int) -> tuple[int, int]:
+    """The start and count of the source positions that fold into a target position."""
+    length, front, back = source
+    index = position - target[1]
+    if index >= length - 1:
+        skipped = (index - (length - 1)) * size
+        return front + length - 1 + skipped, min(size, back + 1 - skipped)
+    if index <= 0:
+        return position * size, min(size, front + 1 - position * size)
+    return front + index, 1
+
+
+@kernel
+def fold_borders(
+    start: int,
+    stop: int,
+    source: Array,
+    target: Array,
+    source_axis: _Axis,
+    target_axis: _Axis,
+    inner: int,
+    group_size: int,
+) -> None:
+    """Writes target[start:stop] of one pass of a `Folding`."""
+    source_length = source_axis[0] + source_axis[1] + source_axis[2]
+    target_length = target_axis[0] + target_axis[1] + target_axis[2]
+    line, channel = divmod(start, inner)
+    outer, position = divmod(line, target_length)
+    while start < stop:
+        first, terms = _group(position, source_axis, target_axis, group_size)
+        base = (outer * source_length + first) * inner + channel
+        count = min(inner - channel, stop - start)
+        for i in range(count):
+            target[np.uint64(start + i)] = narrow(
+                _strided_sum(source, base + i, terms, inner), target
+            )
+        start, channel = start + count, 0
+        outer, position = (outer + 1, 0) if position + 1 == target_length else (outer, position + 1)
