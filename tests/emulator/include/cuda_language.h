@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "runtime.h"
+#include "tensor_cores.h"
 
 // Kernels get internal linkage: ASan puts no red zones around the weak statics of a template.
 #define __global__ static
