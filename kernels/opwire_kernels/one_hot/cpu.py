@@ -1,12 +1,23 @@
 """One-hot indexing on the CPU."""
 
+import numpy as np
+
 from opwire_kernels.algorithms import Algorithm
 from opwire_kernels.devices.cpu import CpuRun
-from opwire_kernels.devices.jit import kernel
+from opwire_kernels.devices.jit import helper, kernel
 from opwire_kernels.one_hot.spec import OneHot
+from opwire_kernels.padding.copying import copy
 from opwire_kernels.tensors import Array, as_bits
 
 _CACHE_MISS_WORK = 8  # A scattered access costs about as much as moving this many elements.
+
+
+@helper
+def _in_range(index: Array, start: int, stop: int, length: int) -> bool:
+    largest = np.uint64(0)  # A negative index is a large unsigned one.
+    for position in range(start, stop):
+        largest = max(largest, np.uint64(index[np.uint64(position)]))
+    return bool(largest < np.uint64(length))
 
 
 @kernel
@@ -19,26 +30,28 @@ def _exchange(
     length: int,
     inner: int,
     put: bool,
-) -> int:
-    """Moves elements start..stop-1 of `picked` out of `whole`, or into it.
+) -> bool:
+    """Moves elements start..stop-1 of `picked` out of `whole`, or into it, unless an index is bad.
 
-    Returns the position of the first bad index, or -1.
+    Checking first leaves few instructions between two accesses, so many cache misses overlap.
     """
-    outer, column = divmod(start, inner)
-    base = outer * length * inner
-    for position in range(start, stop):
-        row = index[position]
-        if row < 0 or row >= length:
-            return position
-        if put:
-            whole[base + row * inner + column] = picked[position]
-        else:
-            picked[position] = whole[base + row * inner + column]
-        column += 1
-        if column == inner:
-            column = 0
-            base += length * inner
-    return -1
+    if not _in_range(index, start, stop, length):
+        return False
+    while start < stop:
+        outer, column = divmod(start, inner)
+        base = outer * length * inner + column
+        count, step = min(inner - column, stop - start), 1
+        if inner == 1:
+            count, step = stop - start, length
+        for i in range(count):
+            position = np.uint64(start + i)
+            element = np.uint64(base + i * step + index[position] * inner)
+            if put:
+                whole[element] = picked[position]
+            else:
+                picked[position] = whole[element]
+        start += count
+    return True
 
 
 def _get(cpu: CpuRun, problem: OneHot, x: Array, index: Array, y: Array) -> None:
@@ -46,30 +59,26 @@ def _get(cpu: CpuRun, problem: OneHot, x: Array, index: Array, y: Array) -> None
 
 
 def _set(cpu: CpuRun, problem: OneHot, x: Array, index: Array, values: Array, y: Array) -> None:
-    source, target = x.reshape(-1), y.reshape(-1)
-
-    def copy(worker: int, start: int, stop: int) -> None:
-        target[start:stop] = source[start:stop]
-
-    cpu.parallel(copy, x.size, x.size)
+    copy(cpu, y, x)
     _run_exchange(cpu, problem, y, index, values, put=True)
 
 
 def _run_exchange(
     cpu: CpuRun, problem: OneHot, whole: Array, index: Array, picked: Array, *, put: bool
 ) -> None:
-    arrays = as_bits(whole).reshape(-1), index.reshape(-1), as_bits(picked).reshape(-1)
+    index = index.reshape(-1)
+    arrays = as_bits(whole).reshape(-1), index, as_bits(picked).reshape(-1)
     bad_positions = []
 
     def task(worker: int, start: int, stop: int) -> None:
-        position = _exchange(start, stop, *arrays, problem.length, problem.inner, put)
-        if position >= 0:
-            bad_positions.append(position)
+        if not _exchange(start, stop, *arrays, problem.length, problem.inner, put):
+            piece = index[start:stop]
+            bad_positions.append(start + int(np.argmax((piece < 0) | (piece >= problem.length))))
 
     cpu.parallel(task, index.size, index.size * _CACHE_MISS_WORK)
     if bad_positions:
         position = min(bad_positions)
-        raise problem.bad_index(position, int(index.flat[position]))
+        raise problem.bad_index(position, int(index[position]))
 
 
 ALGORITHMS = {

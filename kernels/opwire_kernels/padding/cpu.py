@@ -66,5 +66,8 @@ def _plain(axis: Axis) -> tuple[int, int, int]:
 
 ALGORITHMS = {
     "pad": (Algorithm("row_copy", _pad, deterministic=True),),
-    "pad_backward": _FOLDING.algorithms(gather=_gather, fold=_fold),
+    "pad_backward": (
+        Algorithm("gather", _gather, deterministic=True, objection=_FOLDING.gather_objection),
+        _FOLDING.algorithm(_fold),
+    ),
 }

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opwire_kernels.devices.jit import helper, kernel, narrow, widen
+from opwire_kernels.devices.jit import helper, kernel, narrow, summing_kernel, widen
 from opwire_kernels.tensors import Array
 
 _Axis: TypeAlias = tuple[int, int, int]
@@ -123,7 +123,7 @@ def _group(position: int, source: _Axis, target: _Axis, size: int) -> tuple[int,
     return front + index, 1
 
 
-@kernel
+@summing_kernel
 def fold_borders(
     start: int,
     stop: int,

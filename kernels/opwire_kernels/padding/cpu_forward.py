@@ -1,4 +1,6 @@
-"""The CPU kernel of pad. An axis is a plain (length, front, back)."""
+"""The CPU kernel of pad. It works on bands: neighbouring rows of y that repeat those of x."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +10,18 @@ from opwire_kernels.padding.geometry import Mode
 from opwire_kernels.tensors import Array
 
 _CONSTANT, _REFLECT = int(Mode.CONSTANT), int(Mode.REFLECT)
+_BAND_BYTES = 8 << 10  # A band's borders are written while its body is in the first-level cache.
+_NARROW_BORDER = 8  # Up to this many columns, a loop along a row costs more to enter than to run.
+
+
+class _Band(NamedTuple):
+    """Where the body of the first row starts in x and in y. Columns count from there."""
+
+    x_start: int
+    y_start: int
+    x_width: int
+    y_width: int
+    rows: int
 
 
 @helper
@@ -18,18 +32,21 @@ def _source_index(index: int, length: int, mode: int) -> int:
 
 
 @helper
-def _source_row(row: int, outer: Array, mode: int) -> int:
-    """The row of x that a row of y repeats, or -1 in a constant border."""
+def _source_rows(row: int, wanted: int, outer: Array, mode: int) -> tuple[int, int]:
+    """The row of x that `row` repeats (-1 in a constant border), and how many go on alike."""
     source, stride = 0, 1
     for axis in range(len(outer)):
         length, front, back = outer[axis, 0], outer[axis, 1], outer[axis, 2]
         row, position = divmod(row, front + length + back)
         index = _source_index(position - front, length, mode)
-        if mode == _CONSTANT and index != position - front:
-            return -1
+        inside = index == position - front
+        if axis == 0:
+            wanted = min(wanted, length + min(back, 0) - index) if inside else 1
+        if mode == _CONSTANT and not inside:
+            return -1, wanted
         source += index * stride
         stride *= length
-    return source + row * stride
+    return source + row * stride, wanted
 
 
 @helper
@@ -39,29 +56,47 @@ def _fill(y: Array, start: int, stop: int, fill: int) -> None:
 
 
 @helper
-def _repeat(
+def _write_column(
+    x: Array, y: Array, band: _Band, column: int, pixel: int, length: int, mode: int, fill: int
+) -> None:
+    index, channel = (column, 0) if pixel == 1 else divmod(column, pixel)
+    source = band.x_start + _source_index(index, length, mode) * pixel + channel
+    target = band.y_start + column
+    for _ in range(band.rows):
+        y[np.uint64(target)] = fill if mode == _CONSTANT else x[np.uint64(source)]
+        source += band.x_width
+        target += band.y_width
+
+
+@helper
+def _write_border(
     x: Array,
-    x_row: int,
     y: Array,
-    body: int,
+    band: _Band,
     start: int,
     stop: int,
-    length: int,
     pixel: int,
+    length: int,
     mode: int,
+    fill: int,
 ) -> None:
-    """Writes y[start:stop], part of a border of the row whose body begins at y[body]."""
-    if pixel == 1:
-        for position in range(start, stop):
-            y[np.uint64(position)] = x[
-                np.uint64(x_row + _source_index(position - body, length, mode))
-            ]
+    if stop - start <= _NARROW_BORDER:
+        for column in range(start, stop):
+            _write_column(x, y, band, column, pixel, length, mode, fill)
         return
-    index, channel = divmod(start - body, pixel)
-    while start < stop:
-        count = min(pixel - channel, stop - start)
-        copy_run(y, start, x, x_row + _source_index(index, length, mode) * pixel + channel, count)
-        start, index, channel = start + count, index + 1, 0
+    for row in range(band.rows):
+        source, target = band.x_start + row * band.x_width, band.y_start + row * band.y_width
+        if mode == _CONSTANT:
+            _fill(y, target + start, target + stop, fill)
+        elif pixel == 1:
+            for column in range(start, stop):
+                index = _source_index(column, length, mode)
+                y[np.uint64(target + column)] = x[np.uint64(source + index)]
+        else:
+            for index in range(start // pixel, (stop - 1) // pixel + 1):
+                low, high = max(start, index * pixel), min(stop, (index + 1) * pixel)
+                shift = (_source_index(index, length, mode) - index) * pixel
+                copy_run(y, target + low, x, source + low + shift, high - low)
 
 
 @kernel
@@ -76,20 +111,23 @@ def pad_rows(
     mode: int,
     fill: int,
 ) -> None:
-    """Writes y[start:stop], which may begin and end inside a row."""
+    """Writes y[start:stop]. A row that it covers only in part is a band of its own."""
     length, front, back = along
-    x_width, y_width = length * pixel, (front + length + back) * pixel
-    for row in range(start // y_width, (stop - 1) // y_width + 1):
-        low, high = max(start, row * y_width), min(stop, (row + 1) * y_width)
-        x_row = _source_row(row, outer, mode) * x_width
-        if x_row < 0:
-            _fill(y, low, high, fill)
-            continue
-        body = row * y_width + front * pixel
-        body_low, body_high = min(max(body, low), high), min(max(body + x_width, low), high)
-        copy_run(y, body_low, x, x_row + body_low - body, body_high - body_low)
-        for first, last in ((low, body_low), (body_high, high)):
-            if mode == _CONSTANT:
-                _fill(y, first, last, fill)
-            else:
-                _repeat(x, x_row, y, body, first, last, length, pixel, mode)
+    x_width, y_width, margin = length * pixel, (front + length + back) * pixel, front * pixel
+    while start < stop:
+        row, skipped = divmod(start, y_width)
+        columns = min(y_width - skipped, stop - start)
+        whole_rows = min(stop - start, _BAND_BYTES // y.itemsize) // y_width
+        source, rows = _source_rows(row, 1 if skipped else max(whole_rows, 1), outer, mode)
+        if source < 0:
+            _fill(y, start, start + rows * columns, fill)
+        else:
+            low, high = skipped - margin, skipped - margin + columns
+            band = _Band(source * x_width, start - low, x_width, y_width, rows)
+            body_low, body_high = min(max(0, low), high), min(max(x_width, low), high)
+            x_body, y_body = band.x_start + body_low, band.y_start + body_low
+            for i in range(rows):
+                copy_run(y, y_body + i * y_width, x, x_body + i * x_width, body_high - body_low)
+            for first, last in ((low, body_low), (body_high, high)):
+                _write_border(x, y, band, first, last, pixel, length, mode, fill)
+        start += rows * columns

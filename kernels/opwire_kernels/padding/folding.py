@@ -38,19 +38,13 @@ def sum_dtype(dtype: DType) -> DType:
 class Folding:
     max_terms: int  # The longest sum that one thread should take.
 
-    def algorithms(
-        self, *, gather: Callable[..., None], fold: Callable[..., None]
-    ) -> tuple[Algorithm, ...]:
-        """A device's two gradients: one pass while its sums are short, or else the tree."""
-        return (
-            Algorithm("gather", gather, deterministic=True, objection=self._gather_objection),
-            Algorithm(
-                "fold_borders",
-                fold,
-                deterministic=True,
-                objection=self._objection,
-                workspace=self._workspace,
-            ),
+    def algorithm(self, run: Callable[..., None]) -> Algorithm:
+        return Algorithm(
+            "fold_borders",
+            run,
+            deterministic=True,
+            objection=self._objection,
+            workspace=self._workspace,
         )
 
     def passes(
@@ -61,7 +55,7 @@ class Folding:
         between = [scratch[number % 2] for number in range(len(folds) - 1)]
         return zip(folds, [grad, *between], [*between, x_grad], strict=True)
 
-    def _gather_objection(self, problem: PadBackward, target: Target) -> str | None:
+    def gather_objection(self, problem: PadBackward, target: Target) -> str | None:
         """A gather sums along each row, then over the rows."""
         if problem.mode != Mode.REPLICATE or problem.is_copy:
             return None

@@ -2,24 +2,27 @@
 // Negative widths crop.
 #include "padding/rows.cuh"
 
-constexpr i64 OUTSIDE = -1;
+constexpr int OUTSIDE = -1;
 
 // The index that a padded position reads, or OUTSIDE in a constant border.
-__device__ __forceinline__ i64 source_index(i64 position, const Axis& axis, Mode mode) {
-  const i64 index = position - axis.front;
-  if (u64(index) < u64(axis.length)) return index;
+template <class Index>
+__device__ __forceinline__ Index source_index(Index position, const Axis<Index>& axis, Mode mode) {
+  const Index index = position - axis.front;
+  if (index >= 0 && index < axis.length) return index;
   if (mode == Mode::CONSTANT) return OUTSIDE;
-  const i64 edge = index < 0 ? 0 : axis.length - 1;
+  const Index edge = index < 0 ? 0 : axis.length - 1;
   return mode == Mode::REFLECT ? 2 * edge - index : edge;
 }
 
 // The first element of the row of x that a row of y repeats, or OUTSIDE.
-__device__ __forceinline__ i64 source_row(i64 row, const Rows& rows) {
-  i64 start = 0;
-  i64 stride = rows.along.length * rows.pixel.value;
+template <class Index>
+__device__ __forceinline__ Index source_row(Index row, const Rows<Index>& rows) {
+  Index start = 0;
+  Index stride = rows.along.length * rows.pixel.value;
 #pragma unroll 1
-  for (int axis = 0; axis < int(rows.outer_count); ++axis) {
-    const i64 index = source_index(rows.outer_lengths[axis].peel(row), rows.outer[axis], rows.mode);
+  for (int axis = 0; axis < rows.outer_count; ++axis) {
+    const Index index =
+        source_index(rows.outer_lengths[axis].peel(row), rows.outer[axis], rows.mode);
     if (index < 0) return OUTSIDE;
     start += index * stride;
     stride *= rows.outer[axis].length;
@@ -28,15 +31,16 @@ __device__ __forceinline__ i64 source_row(i64 row, const Rows& rows) {
 }
 
 // Writes the vector at `start` if it is one run of x, or all fill. Returns whether it was.
-template <class T>
-__device__ __forceinline__ bool write_plain(const T* x, T* y, i64 start, const Rows& rows, T fill) {
+template <class T, class Index>
+__device__ __forceinline__ bool write_plain(const T* x, T* y, Index start, const Rows<Index>& rows,
+                                            T fill) {
   constexpr int N = PER_VECTOR<T>;
-  i64 row = start;
-  const i64 column = rows.width.peel(row);
+  Index row = start;
+  const Index column = rows.width.peel(row);
   if (column + N > rows.width.value) return false;
-  const i64 x_row = source_row(row, rows);
-  const i64 x_column = column - rows.along.front * rows.pixel.value;
-  const i64 x_width = rows.along.length * rows.pixel.value;
+  const Index x_row = source_row(row, rows);
+  const Index x_column = column - rows.along.front * rows.pixel.value;
+  const Index x_width = rows.along.length * rows.pixel.value;
   if (x_row >= 0 && x_column >= 0 && x_column + N <= x_width) {
     if (!can_load_run<T>(x_row + x_column, rows.source_size)) return false;
     store(reinterpret_cast<u32*>(y + start), load_run(x, x_row + x_column));
@@ -52,17 +56,18 @@ __device__ __forceinline__ bool write_plain(const T* x, T* y, i64 start, const R
 }
 
 // Steps through y, giving the element that belongs at each position.
+template <class Index>
 struct Cursor {
-  i64 row, x_row, position, channel;
+  Index row, x_row, position, channel;
 
-  __device__ __forceinline__ Cursor(i64 start, const Rows& rows) : row(start) {
+  __device__ __forceinline__ Cursor(Index start, const Rows<Index>& rows) : row(start) {
     position = rows.width.peel(row);
     channel = rows.pixel.peel(position);
     x_row = source_row(row, rows);
   }
 
   template <class T>
-  __device__ __forceinline__ T next(const T* x, const Rows& rows, T fill) {
+  __device__ __forceinline__ T next(const T* x, const Rows<Index>& rows, T fill) {
     if (channel == rows.pixel.value) {
       channel = 0;
       if (++position == rows.along.padded_length()) {
@@ -70,20 +75,20 @@ struct Cursor {
         x_row = source_row(++row, rows);
       }
     }
-    const i64 index = source_index(position, rows.along, rows.mode);
-    const i64 source = x_row + index * rows.pixel.value + channel++;
+    const Index index = source_index(position, rows.along, rows.mode);
+    const Index source = x_row + index * rows.pixel.value + channel++;
     return x_row < 0 || index < 0 ? fill : x[source];
   }
 };
 
-template <class T>
-__device__ __forceinline__ void write_ragged(const T* x, T* y, i64 start, const Rows& rows,
+template <class T, class Index>
+__device__ __forceinline__ void write_ragged(const T* x, T* y, Index start, const Rows<Index>& rows,
                                              T fill) {
   constexpr int N = PER_VECTOR<T>;
-  Cursor cursor(start, rows);
+  Cursor<Index> cursor(start, rows);
   if (start + N > rows.result_size) {
 #pragma unroll 1
-    for (i64 i = start; i < rows.result_size; ++i) y[i] = cursor.next(x, rows, fill);
+    for (Index i = start; i < rows.result_size; ++i) y[i] = cursor.next(x, rows, fill);
     return;
   }
   Vector<T, N> gathered;
@@ -92,14 +97,14 @@ __device__ __forceinline__ void write_ragged(const T* x, T* y, i64 start, const 
   store(y + start, gathered);
 }
 
-template <class T>
-__global__ void __launch_bounds__(BLOCK)
-    pad(const T* __restrict__ x, T* __restrict__ y, const __grid_constant__ Rows rows, T fill) {
+template <class T, class Index>
+__global__ void __launch_bounds__(BLOCK) pad(const T* __restrict__ x, T* __restrict__ y,
+                                             const __grid_constant__ Rows<Index> rows, T fill) {
   constexpr int N = PER_VECTOR<T>;
   __shared__ Backlog<TILE_VECTORS> ragged;
   ragged.clear();
-  const i64 tile = i64(blockIdx.x) * TILE_VECTORS * N;
-  const int size = int(min(rows.result_size - tile, i64(TILE_VECTORS * N)));
+  const Index tile = Index(blockIdx.x) * TILE_VECTORS * N;
+  const int size = int(min(rows.result_size - tile, Index(TILE_VECTORS * N)));
 #pragma unroll 1
   for (int offset = threadIdx.x * N; offset < size; offset += BLOCK * N) {
     if (!write_plain(x, y, tile + offset, rows, fill)) *ragged.reserve(1) = offset;

@@ -14,23 +14,50 @@ constexpr int TILE_VECTORS = 4 * BLOCK;
 template <class T>
 constexpr int PER_VECTOR = VECTOR_BYTES / sizeof(T);
 
-enum class Mode : i64 { CONSTANT, REPLICATE, REFLECT };
+enum class Mode : i32 { CONSTANT, REPLICATE, REFLECT };
 
-struct Axis {
-  i64 length, front, back;
+// A Divisor for numbers below 2^31.
+struct ShortDivisor {
+  i32 value;
+  u32 multiplier;
+  i32 shift;
 
-  __device__ __forceinline__ i64 padded_length() const { return front + length + back; }
+  __device__ __forceinline__ i32 peel(i32& number) const {
+    const i32 whole = i32((u32(u64(u32(number)) * multiplier >> 32) + u32(number)) >> shift);
+    const i32 remainder = number - whole * value;
+    number = whole;
+    return remainder;
+  }
 };
 
+template <class Index>
+struct DivisorFor {
+  using type = Divisor;
+};
+template <>
+struct DivisorFor<i32> {
+  using type = ShortDivisor;
+};
+
+template <class Index>
+struct Axis {
+  Index length, front, back;
+
+  __device__ __forceinline__ Index padded_length() const { return front + length + back; }
+};
+
+// Index is i32 where the tensors allow: finding a vector's source is most of these kernels' code.
+template <class Index>
 struct Rows {
-  Axis outer[MAX_OUTER_AXES];
-  Divisor outer_lengths[MAX_OUTER_AXES];  // In the result, as is `width`.
-  i64 outer_count;
-  Axis along;
-  Divisor pixel;
-  Divisor width;
+  using IndexDivisor = typename DivisorFor<Index>::type;
+
+  Axis<Index> outer[MAX_OUTER_AXES];
+  IndexDivisor outer_lengths[MAX_OUTER_AXES];  // In the result, as is `width`.
+  Axis<Index> along;
+  IndexDivisor pixel, width;
+  Index source_size, result_size;
+  i32 outer_count;
   Mode mode;
-  i64 source_size, result_size;
 };
 
 // Work that a block puts off, as offsets into its tile.
@@ -48,14 +75,14 @@ struct Backlog {
 };
 
 // Whether `load_run` stays inside a tensor of `size` elements.
-template <class T>
-__device__ __forceinline__ bool can_load_run(i64 start, i64 size) {
+template <class T, class Index>
+__device__ __forceinline__ bool can_load_run(Index start, Index size) {
   return start + 2 * PER_VECTOR<T> <= size;
 }
 
 // 16 bytes from any element on, cut out of the two aligned vectors that hold them.
-template <class T>
-__device__ __forceinline__ Vector<u32, 4> load_run(const T* source, i64 start) {
+template <class T, class Index>
+__device__ __forceinline__ Vector<u32, 4> load_run(const T* source, Index start) {
   const int skipped_elements = int(start) & (PER_VECTOR<T> - 1);
   const int skipped_bytes = skipped_elements * int(sizeof(T));
   const u32* aligned = reinterpret_cast<const u32*>(source + (start - skipped_elements));
