@@ -1,0 +1,51 @@
+"""The conversions on the CPU."""
+
+import numpy as np
+
+from opwire_kernels.algorithms import Algorithm
+from opwire_kernels.convert.cpu_cast import cast_elements
+from opwire_kernels.convert.cpu_relayout import transpose_tiles
+from opwire_kernels.convert.spec import CAST_DTYPES, Cast, Relayout
+from opwire_kernels.devices.cpu import CpuRun
+from opwire_kernels.padding.copying import copy
+from opwire_kernels.tensors import Array
+
+_WIDEST_WORD = 8
+
+
+def _cast(cpu: CpuRun, problem: Cast, x: Array, y: Array) -> None:
+    if problem.is_copy:
+        copy(cpu, y, x)
+        return
+    source, target = ((_words(array, 1), CAST_DTYPES.index(array.dtype)) for array in (x, y))
+    arguments = *source, *target, *problem.coefficients
+    cpu.parallel(lambda _, start, stop: cast_elements(start, stop, *arguments), x.size, x.size)
+
+
+def _relayout(cpu: CpuRun, problem: Relayout, x: Array, y: Array) -> None:
+    transposition = problem.transposition
+    if transposition is None:
+        copy(cpu, y, x.reshape(y.shape))
+        return
+    word = transposition.word_bytes(_WIDEST_WORD)
+    source, target = _words(x, word), _words(y, word)
+    batch, depth = np.array(transposition.batch, np.int64), transposition.cell_bytes // word
+    height, width = transposition.tile
+    rows = transposition.rows.length, transposition.rows.source_stride, height
+    columns = transposition.columns.length, transposition.columns.target_stride, width
+
+    def task(worker: int, start: int, stop: int) -> None:
+        tile = np.empty(height * width, source.dtype)
+        transpose_tiles(start, stop, source, target, tile, batch, rows, columns, depth)
+
+    cpu.parallel(task, transposition.tiles, x.size)
+
+
+def _words(array: Array, size: int) -> Array:
+    return array.reshape(-1).view(f"u{size}")
+
+
+ALGORITHMS = {
+    "cast": (Algorithm("elementwise", _cast, deterministic=True),),
+    "relayout": (Algorithm("transpose", _relayout, deterministic=True),),
+}

@@ -1,0 +1,22 @@
+"""Small calls that reach every conversion kernel."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from opwire_kernels.convert.spec import CAST_DTYPES
+from opwire_kernels.operators import sample
+from opwire_kernels.tensors import FLOAT16, FLOAT32, INT64, UINT8
+
+
+def cast() -> Iterator[dict[str, Any]]:
+    for source, target in itertools.product(CAST_DTYPES, repeat=2):
+        yield {"x": sample((53,), source), "dtype": target.name, "scale": 1.7, "shift": 0.3}
+
+
+def relayout() -> Iterator[dict[str, Any]]:
+    for dtype in (UINT8, FLOAT16, FLOAT32, INT64):
+        for shape in ((2, 3, 4, 8), (2, 5, 3, 7)):
+            yield {"x": sample(shape, dtype), "source": "NCHW", "target": "NHWC"}
+        yield {"x": sample((2, 2, 3, 5, 4), dtype), "source": "NCHW4", "target": "NHWCD4"}
+    yield {"x": sample((2, 3, 5, 8), FLOAT32), "source": "NHWC", "target": "NCHW4"}

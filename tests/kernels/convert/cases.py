@@ -1,0 +1,44 @@
+import functools
+import itertools
+
+from opwire_kernels.convert.spec import CAST_DTYPES
+from opwire_kernels.layouts import LAYOUTS
+from opwire_kernels.operators import sample
+from opwire_kernels.tensors import BFLOAT16, FLOAT32, FLOAT64, UINT8
+from tests.support.cases import Case
+
+# (source, target, (N, C, H, W)): square and thin matrices, aligned and not, and long cells.
+CHANGES = [
+    ("NCHW", "NHWC", (2, 144, 12, 12)),
+    ("NHWC", "NCHW", (2, 131, 9, 15)),
+    ("NCHW", "NHWC", (2, 3, 80, 77)),
+    ("NHWC", "NCHW", (2, 3, 80, 77)),
+    ("NCHW", "NCHW4", (1, 8, 67, 63)),
+    ("NCHW44", "NCHW", (1, 8, 64, 65)),
+    ("NHWC", "NCHW4", (2, 40, 13, 11)),
+    ("NCHW4", "NHWCD4", (2, 20, 13, 11)),
+    ("NCHW88", "NHWCD4", (2, 24, 5, 7)),
+    ("NCHW4", "NCHW44", (2, 8, 5, 7)),
+]
+
+
+def cast(source, target):
+    return {"x": sample((3, 5903), source), "dtype": target.name, "scale": 37.3, "shift": -0.7}
+
+
+def relayout(source, target, dimensions, dtype):
+    x = sample(LAYOUTS[source].shape(*dimensions), dtype)
+    return {"x": x, "source": source, "target": target}
+
+
+CASES = [
+    Case("cast", f"{source}-{target}", functools.partial(cast, source, target))
+    for source, target in itertools.product(CAST_DTYPES, repeat=2)
+] + [
+    Case(
+        "relayout",
+        "-".join(map(str, (*change, dtype))),
+        functools.partial(relayout, *change, dtype),
+    )
+    for change, dtype in itertools.product(CHANGES, (UINT8, BFLOAT16, FLOAT32, FLOAT64))
+]
