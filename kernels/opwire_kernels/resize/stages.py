@@ -1,0 +1,193 @@
+"""Cuts a resize into the passes and table windows that the kernels of either device run."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from opwire_kernels.algorithms import Target
+from opwire_kernels.resize import axes
+from opwire_kernels.resize.axes import MAX_TAPS, Axis
+from opwire_kernels.tensors import FLOAT32, INT32, INT64, TensorSpec, spec
+
+_UNIT = axes.nearest(1, 1)
+_MAX_FUSED_TAPS = 64  # Beyond this many for each target, one axis at a time is cheaper.
+_STEEP = 8  # Shrinking by this factor leaves the next pass little to do.
+_MAX_WASTE = 16  # How many times what it needs a tile may read.
+_MAX_TABLE_BYTES = 8 << 20
+_MIN_WINDOW = 256
+
+TABLE_ENTRY_WORK = 128
+TABLE_TENSORS = 6  # Three for the rows, then three for the columns.
+
+
+class Strides(NamedTuple):
+    """In elements."""
+
+    outer: int
+    row: int
+    middle: int
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One pass over [outer, rows, middle, columns, inner], which is any layout.
+
+    A line is the [columns, inner] elements that share the first three indices.
+    """
+
+    outer: int
+    rows: Axis
+    middle: int
+    columns: Axis
+    inner: int
+
+    @property
+    def taps(self) -> int:
+        return self.rows.segment_taps * self.columns.segment_taps
+
+    @property
+    def size(self) -> int:
+        """Elements that it writes."""
+        return self.outer * self.rows.sums * self.middle * self.columns.sums * self.inner
+
+    @property
+    def source_strides(self) -> Strides:
+        return self._strides(self.rows.sources, self.columns.sources)
+
+    @property
+    def target_strides(self) -> Strides:
+        return self._strides(self.rows.sums, self.columns.sums)
+
+    def target_start(self, rows: Window, columns: Window) -> int:
+        return rows.start * self.target_strides.row + columns.start * self.inner
+
+    def lines(self, rows: Window) -> int:
+        return self.outer * rows.length * self.middle
+
+    def with_inner(self, inner: int) -> Stage:
+        return replace(self, inner=inner)
+
+    def _strides(self, height: int, width: int) -> Strides:
+        line = width * self.inner
+        return Strides(height * self.middle * line, self.middle * line, line)
+
+
+@functools.lru_cache(maxsize=1024)
+def split(whole: Stage) -> tuple[Stage, ...]:
+    """Stages that do the same in turn, and have few taps for each element that they write."""
+    rows, columns = whole.rows, whole.columns
+    if rows.taps * columns.taps <= _MAX_FUSED_TAPS:
+        return (whole,)
+
+    def along_rows(width: int) -> Iterator[Stage]:
+        return _along(rows, whole.outer, whole.middle * width * whole.inner)
+
+    def along_columns(height: int) -> Iterator[Stage]:
+        return _along(columns, whole.outer * height * whole.middle, whole.inner)
+
+    # The axis that shrinks most goes first, but whole rows are the quicker to add up.
+    rows_shrink_more = rows.targets * columns.sources <= columns.targets * rows.sources
+    if rows_shrink_more or rows.targets * _STEEP <= rows.sources:
+        return (*along_rows(columns.sources), *along_columns(rows.targets))
+    return (*along_columns(rows.sources), *along_rows(columns.targets))
+
+
+def _along(axis: Axis, outer: int, inner: int) -> Iterator[Stage]:
+    if axis.sources != axis.targets:
+        yield Stage(outer, _UNIT, 1, axis, inner)
+    if axis.segments > 1:
+        yield from _along(axes.segment_total(axis), outer, inner)
+
+
+def work(whole: Stage) -> int:
+    """Bounds the multiply-adds of `split`, and of a tiled pass that is not refused."""
+    direct = sum(stage.size * stage.taps + _table_work(stage) for stage in split(whole))
+    if _tiles_are_wasteful(whole):
+        return direct
+    lines = whole.outer * whole.rows.targets * whole.middle
+    down = lines * whole.columns.sources * whole.inner * whole.rows.taps
+    return max(direct, down + whole.size * whole.columns.taps + _table_work(whole))
+
+
+def _table_work(stage: Stage) -> int:
+    entries = sum(axis.sums * axis.segment_taps for axis in (stage.rows, stage.columns))
+    return TABLE_ENTRY_WORK * entries
+
+
+def tile_objection(stage: Stage, capacity: int) -> str | None:
+    """Why a kernel that holds `capacity` elements of a line, summed down the rows, is unfit."""
+    if max(stage.rows.taps, stage.columns.taps) > MAX_TAPS:
+        return f"needs at most {MAX_TAPS} taps along each axis"
+    if 2 * stage.columns.taps * stage.inner > capacity:
+        return "needs fewer channels side by side, or fewer taps along the width"
+    if _tiles_are_wasteful(stage):
+        return "needs a width that shrinks less"
+    return None
+
+
+def _tiles_are_wasteful(stage: Stage) -> bool:
+    rows, columns = stage.rows, stage.columns
+    planes = rows.sources * columns.sources + rows.targets * columns.targets
+    skips_columns = columns.sources > _MAX_WASTE * columns.targets * columns.taps
+    return skips_columns or rows.targets * columns.sources > _MAX_WASTE * planes
+
+
+@functools.lru_cache(maxsize=1024)
+def tile_columns(stage: Stage, capacity: int) -> int:
+    """The most target columns whose sources, and which themselves, fit `capacity` elements."""
+    pixels = capacity // stage.inner
+    counts = range(1, min(pixels, stage.columns.targets) + 1)
+    return bisect.bisect_right(counts, pixels, key=stage.columns.span)
+
+
+class Window(NamedTuple):
+    """The sums of an axis whose bands one table holds."""
+
+    start: int
+    length: int
+    taps: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Stages, with the tables of a long axis made a window at a time."""
+
+    stages: tuple[Stage, ...]
+    budget: int
+
+    @property
+    def workspace(self) -> tuple[TensorSpec, ...]:
+        """A table for rows and one for columns, then the float32 results between stages."""
+        rows = self._table([stage.rows for stage in self.stages])
+        columns = self._table([stage.columns for stage in self.stages])
+        return (*rows, *columns, *self._partials)
+
+    @property
+    def _partials(self) -> list[TensorSpec]:
+        return [spec(stage.size, FLOAT32) for stage in self.stages[:-1]]
+
+    def _table(self, users: list[Axis]) -> tuple[TensorSpec, ...]:
+        """Each band's first source, its count of taps, and their weights."""
+        windows = [next(self.windows(axis)) for axis in users]
+        bands = max(window.length for window in windows)
+        weights = max(window.length * window.taps for window in windows)
+        return spec(bands, INT64), spec(bands, INT32), spec(weights, FLOAT32)
+
+    def windows(self, axis: Axis) -> Iterator[Window]:
+        sums, taps = axis.sums, axis.segment_taps
+        spare = self.budget - sum(partial.nbytes for partial in self._partials)
+        band_bytes = INT64.itemsize + INT32.itemsize + taps * FLOAT32.itemsize
+        length = max(_MIN_WINDOW, min(spare // 4, _MAX_TABLE_BYTES) // band_bytes)
+        return (Window(start, min(length, sums - start), taps) for start in range(0, sums, length))
+
+
+def fused(whole: Stage, target: Target) -> Schedule:
+    return Schedule((whole,), target.workspace_budget)
+
+
+def staged(whole: Stage, target: Target) -> Schedule:
+    return Schedule(split(whole), target.workspace_budget)
