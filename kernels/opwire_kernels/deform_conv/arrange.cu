@@ -1,8 +1,10 @@
 // Moves tensors between their own layouts and those of columns.py, converting as they go.
 #include "devices/common.cuh"
 
-constexpr int TILE = 2048;      // Elements that a block of `transpose` moves.
-constexpr int CHANNEL_RUN = 8;  // Channels that a thread of `pack` or `unpack` moves.
+constexpr int STEPS = 8;  // Elements that a thread moves. It loads them all before it stores any.
+constexpr int TILE = STEPS * BLOCK;
+constexpr int BLOCK_BITS = 8;
+static_assert(BLOCK == 1 << BLOCK_BITS);
 
 template <class T>
 __device__ __forceinline__ float to_float(T value) {
@@ -13,39 +15,83 @@ __device__ __forceinline__ float to_float(T value) {
   return float(widen(value));
 }
 
-// [count, rows, columns] to [count, columns, rows]. A tile has 2**row_bits rows, so that it can
-// be as thin as the matrices are.
+// Evenly spaced elements of a tensor, of which a thread takes the first `count`, up to STEPS.
+struct Walk {
+  i64 start;
+  i64 stride;
+  int count;
+
+  template <class T>
+  __device__ __forceinline__ Vector<float, STEPS> read(const T* source) const {
+    T loaded[STEPS] = {};
+    source += start;
+#pragma unroll
+    for (int i = 0; i < STEPS; ++i, source += stride) {
+      if (i < count) loaded[i] = *source;
+    }
+    Vector<float, STEPS> values;
+#pragma unroll
+    for (int i = 0; i < STEPS; ++i) values[i] = to_float(loaded[i]);
+    return values;
+  }
+
+  template <class T>
+  __device__ __forceinline__ void write(T* target, const Vector<float, STEPS>& values) const {
+    target += start;
+#pragma unroll
+    for (int i = 0; i < STEPS; ++i, target += stride) {
+      if (i < count) *target = narrow<T>(values[i]);
+    }
+  }
+};
+
+// A thread's share of a tile 2**width_bits wide: one column, and every few rows.
+struct Share {
+  int row, column, row_step, row_step_bits;
+
+  __device__ __forceinline__ explicit Share(int width_bits)
+      : row(threadIdx.x >> width_bits),
+        column(threadIdx.x & ((1 << width_bits) - 1)),
+        row_step(BLOCK >> width_bits),
+        row_step_bits(BLOCK_BITS - width_bits) {}
+
+  // For the tile at (top, left) of matrix number `matrix`.
+  __device__ __forceinline__ Walk walk(i64 matrix, i64 rows, i64 columns, i64 top, i64 left) const {
+    const int below = int(min(rows - top - row, i64(TILE)));
+    const int count = left + column < columns ? (below + row_step - 1) >> row_step_bits : 0;
+    return {(matrix * rows + top + row) * columns + left + column, row_step * columns, count};
+  }
+};
+
+// [count, rows, columns] to [count, columns, rows]. A tile has 2**row_bits rows and 2**column_bits
+// columns, at most BLOCK of either, so that it can suit thin matrices.
 template <class From, class To>
 __global__ void __launch_bounds__(BLOCK)
     transpose(const From* __restrict__ source, To* __restrict__ target, i64 rows, i64 columns,
               Divisor tiles_down, Divisor tiles_across, int row_bits, int column_bits) {
   __shared__ float tile[TILE + TILE / WARP];
-  // A gap after every 32 elements keeps both directions off each other's banks.
-  const auto cell = [&](int row, int column) -> float& {
-    const int index = (row << column_bits) + column;
-    return tile[index + index / WARP];
-  };
+  // A gap after every 32 elements spreads a column over the banks.
+  const auto cell = [&](u32 index) -> float& { return tile[index + index / WARP]; };
   i64 matrix = blockIdx.x;
   const i64 left = tiles_across.peel(matrix) << column_bits;
   const i64 top = tiles_down.peel(matrix) << row_bits;
-  const int height = int(min(rows - top, i64(TILE))), width = int(min(columns - left, i64(TILE)));
-  source += (matrix * rows + top) * columns + left;
-  target += (matrix * columns + left) * rows + top;
+  const Share in(column_bits), out(row_bits);
+
+  Vector<float, STEPS> values = in.walk(matrix, rows, columns, top, left).read(source);
 #pragma unroll
-  for (int step = 0; step < TILE; step += BLOCK) {
-    const int index = step + threadIdx.x;
-    const int row = index >> column_bits, column = index & ((1 << column_bits) - 1);
-    if (row < height && column < width)
-      cell(row, column) = to_float(source[row * columns + column]);
-  }
+  for (int i = 0; i < STEPS; ++i) cell(i * BLOCK + threadIdx.x) = values[i];
   __syncthreads();
 #pragma unroll
-  for (int step = 0; step < TILE; step += BLOCK) {
-    const int index = step + threadIdx.x;
-    const int column = index >> row_bits, row = index & ((1 << row_bits) - 1);
-    if (row < height && column < width) target[column * rows + row] = narrow<To>(cell(row, column));
+  for (int i = 0; i < STEPS; ++i) {
+    values[i] = cell((out.column << column_bits) + out.row + i * out.row_step);
   }
+  out.walk(matrix, columns, rows, left, top).write(target, values);
 }
+
+// A few channels of one position: in a tensor, in a matrix, and in the bias.
+struct Channels {
+  Walk whole, packed, bias;
+};
 
 // Positions first..first+length-1 of [N, channels, pixels], and the matrix [channels, pitch].
 struct Positions {
@@ -55,28 +101,23 @@ struct Positions {
   i64 channels;
   Divisor pixels;
 
-  // Calls `move(index in the tensor, index in the matrix, channel)` for this thread's elements.
-  template <class Move>
-  __device__ __forceinline__ void for_each(Move move) const {
+  __device__ __forceinline__ Channels of_this_thread() const {
     i64 run = thread_index();
-    const i64 position = length.peel(run);
+    const i64 position = length.peel(run), channel = run * STEPS;
     i64 sample = first + position;
     const i64 pixel = pixels.peel(sample);
-#pragma unroll
-    for (int i = 0; i < CHANNEL_RUN; ++i) {
-      const i64 channel = run * CHANNEL_RUN + i;
-      if (channel >= channels) return;
-      move((sample * channels + channel) * pixels.value + pixel, channel * pitch + position,
-           channel);
-    }
+    const int count = int(min(channels - channel, i64(STEPS)));
+    return {{(sample * channels + channel) * pixels.value + pixel, pixels.value, count},
+            {channel * pitch + position, pitch, count},
+            {channel, 1, count}};
   }
 };
 
 template <class T, class Column>
 __global__ void __launch_bounds__(BLOCK)
     pack(const T* __restrict__ grad, Column* __restrict__ matrix, Positions positions) {
-  positions.for_each(
-      [&](i64 whole, i64 packed, i64) { matrix[packed] = narrow<Column>(widen(grad[whole])); });
+  const Channels channels = positions.of_this_thread();
+  channels.packed.write(matrix, channels.whole.read(grad));
 }
 
 // `bias` may be null.
@@ -84,7 +125,12 @@ template <class T>
 __global__ void __launch_bounds__(BLOCK)
     unpack(const float* __restrict__ matrix, const T* __restrict__ bias, T* __restrict__ y,
            Positions positions) {
-  positions.for_each([&](i64 whole, i64 packed, i64 channel) {
-    y[whole] = narrow<T>(matrix[packed] + (bias ? widen(bias[channel]) : 0.f));
-  });
+  const Channels channels = positions.of_this_thread();
+  Vector<float, STEPS> sums = channels.packed.read(matrix);
+  if (bias) {
+    const Vector<float, STEPS> terms = channels.bias.read(bias);
+#pragma unroll
+    for (int i = 0; i < STEPS; ++i) sums[i] += terms[i];
+  }
+  channels.whole.write(y, sums);
 }

@@ -83,19 +83,19 @@ class _Call:
         sizes = tensor.shape[1], self._problem.window.output_pixels, tile.first, tile.length
         cpu_copies.copy_positions(packed, numeric(tensor[self.samples]), *sizes, False)
 
-    def outputs(self, tile: Chunk, slot: Slot) -> Array:
+    def outputs(self, tile: Chunk, slot: Slot[Array]) -> Array:
         """[G, OC/G, position]"""
         size = self._problem.out_channels * tile.length
         return slot.outputs[:size].reshape(self._problem.groups, -1, tile.length)
 
-    def matrices(self, tile: Chunk, slot: Slot) -> Array:
+    def matrices(self, tile: Chunk, slot: Slot[Array]) -> Array:
         """The columns as [G, weights of a filter, position]."""
         groups, size = self._problem.groups, self._problem.column_size * tile.length
         if groups == 1:
             return slot.columns[:size].reshape(1, tile.length, -1).swapaxes(1, 2)
         return slot.grouped[:size].reshape(groups, -1, tile.length)
 
-    def locate(self, tile: Chunk, slot: Slot) -> None:
+    def locate(self, tile: Chunk, slot: Slot[Array]) -> None:
         self.pack(self._offset, tile, slot.fractions)
         cpu_sampling.locate(self.geometry, tile, slot.corners, slot.fractions)
         if self._mask is None:
@@ -103,21 +103,23 @@ class _Call:
         else:
             self.pack(self._mask, tile, slot.masks)
 
-    def sample(self, tile: Chunk, slot: Slot) -> Array:
+    def sample(self, tile: Chunk, slot: Slot[Array]) -> Array:
         problem = self._problem
         self.locate(tile, slot)
         cpu_sampling.sample_columns(
-            self.geometry, tile, *slot.table, self.shared.images, slot.columns
+            self.geometry, tile, slot.table, self.shared.images, slot.columns
         )
         if problem.groups > 1:
             rows = problem.window.taps * tile.length
             _transpose_here(slot.columns, slot.grouped, rows, problem.channels)
         return self.matrices(tile, slot)
 
-    def column_gradient(self, weights: Array, grad: Array, tile: Chunk, slot: Slot) -> None:
+    def column_gradient(self, weights: Array, grad: Array, tile: Chunk, slot: Slot[Array]) -> None:
         problem = self._problem
         self.pack(grad, tile, slot.outputs)
-        np.matmul(weights.swapaxes(1, 2), self.outputs(tile, slot), out=self.matrices(tile, slot))
+        # NumPy takes a slow path for a matrix product whose inner length is 1.
+        multiply = np.multiply if problem.group_out_channels == 1 else np.matmul
+        multiply(weights.swapaxes(1, 2), self.outputs(tile, slot), out=self.matrices(tile, slot))
         if problem.groups > 1:
             width = problem.window.taps * tile.length
             _transpose_here(slot.grouped, slot.columns, problem.channels, width)
@@ -129,7 +131,7 @@ class _Call:
 
         def task(worker: int, start: int, stop: int) -> None:
             for tile, slot in zip(tiles, self.slots, strict=False):
-                arrays = *slot.table, self.shared.sums, slot.columns
+                arrays = slot.table, self.shared.sums, slot.columns
                 cpu_sampling.scatter(self.geometry, tile, *arrays, start, stop, bands)
 
         work = sum(tile.length for tile in tiles) * problem.column_size * _SCATTER_WORK
@@ -206,7 +208,7 @@ def _backward_data(
         call.column_gradient(weights, grad, tile, slot)
         if gathers:
             arrays = call.shared.images, slot.columns, slot.offset_grads, slot.mask_grads
-            cpu_sampling.tap_gradients(call.geometry, tile, *slot.table, *arrays)
+            cpu_sampling.tap_gradients(call.geometry, tile, slot.table, *arrays)
             call.unpack(slot.offset_grads, tile, offset_grad)
             call.unpack(slot.mask_grads, tile, mask_grad)
 

@@ -7,9 +7,13 @@
 - `fractions` is [DG, tap, 2, position]: how far below and right of its first corner a tap lies.
 
 `masks` is [DG, tap, position]. Gradients have the layouts of `masks` and `fractions`.
+
+A row is one tap of one deformable group, at every position. Where a group has just one vector of
+channels, loops over them cost more than their work; so each kernel also calls its helper for a row
+with that depth as a constant, and the compiler drops the loops.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +21,8 @@ from opwire_kernels.deform_conv.columns import Chunk
 from opwire_kernels.deform_conv.lanes import LANES, load, store, total, zeros
 from opwire_kernels.devices.jit import helper, kernel
 from opwire_kernels.tensors import Array
+
+Table: TypeAlias = tuple[Array, Array, Array]  # corners, fractions, masks
 
 _ZERO = np.float32(0)
 _ONE = np.float32(1)
@@ -44,65 +50,106 @@ class Geometry(NamedTuple):
     outside: int  # Where the pixel of zeros starts.
 
 
+class _Row(NamedTuple):
+    corners: Array
+    downs: Array
+    rights: Array
+    masks: Array
+    column: int  # Where the first position's channels start in the columns.
+    stride: int  # From there to the next position's.
+
+
 @kernel
 def locate(shape: Geometry, chunk: Chunk, corners: Array, fractions: Array) -> None:
     """`fractions` arrives holding the offsets."""
     done = 0
-    while done < chunk.length:
-        line, first_x = divmod(chunk.first + done, shape.output_width)
+    while done < chunk.length:  # One line of the output at a time.
+        line, x = divmod(chunk.first + done, shape.output_width)
         sample, y = divmod(line, shape.output_height)
-        run = min(chunk.length - done, shape.output_width - first_x)
-        for channel in range(shape.groups * shape.taps):
-            group = channel // shape.taps
-            p, q = divmod(channel - group * shape.taps, shape.filter_width)
-            plane = (sample * shape.groups + group) * shape.height
-            top = np.float32(y * shape.stride_y - shape.padding_y + p * shape.dilation_y)
-            left = first_x * shape.stride_x - shape.padding_x + q * shape.dilation_x
+        run = min(chunk.length - done, shape.output_width - x)
+        for row in range(shape.groups * shape.taps):
+            group, tap = divmod(row, shape.taps)
+            p, q = divmod(tap, shape.filter_width)
+            top = y * shape.stride_y - shape.padding_y + p * shape.dilation_y
+            left = x * shape.stride_x - shape.padding_x + q * shape.dilation_x
+            first = row * chunk.length + done
+            downs = fractions[first + row * chunk.length :]
+            rights, starts = downs[chunk.length :], corners[4 * first :]
+            plane = sample * shape.groups + group
             for i in range(run):
-                entry = channel * chunk.length + done + i
-                down, right = _fraction_indices(chunk, channel, done + i)
-                u = top + fractions[down]
-                v = np.float32(left + i * shape.stride_x) + fractions[right]
-                if not ((u > -1) & (u < shape.height) & (v > -1) & (v < shape.width)):
-                    u = v = np.float32(-2)  # Every corner of this place is outside.
-                fractions[down], fractions[right] = u - np.floor(u), v - np.floor(v)
-                _set_corners(shape, corners, entry, plane, int(np.floor(u)), int(np.floor(v)))
+                u = np.float32(top) + downs[i]
+                v = np.float32(left + i * shape.stride_x) + rights[i]
+                downs[i], rights[i] = _land(shape, plane, u, v, starts, i)
         done += run
 
 
 @helper
-def _set_corners(
-    shape: Geometry, corners: Array, entry: int, plane: int, row: int, column: int
-) -> None:
-    for i in range(2):
-        for j in range(2):
-            inside = (_at(row + i) < _at(shape.height)) & (_at(column + j) < _at(shape.width))
-            start = ((plane + row + i) * shape.width + column + j) * shape.depth
-            corners[_at(4 * entry + 2 * i + j)] = start if inside else shape.outside
+def _land(shape: Geometry, plane: int, u: Any, v: Any, corners: Array, entry: int) -> Any:
+    """Stores the corners of a tap, and returns its fractions."""
+    if not ((u > -1) & (u < shape.height) & (v > -1) & (v < shape.width)):
+        u = v = np.float32(-2)  # Every corner of this place is outside.
+    row, column = int(np.floor(u)), int(np.floor(v))
+    first = ((plane * shape.height + row) * shape.width + column) * shape.depth
+    interior = (_at(row) < _at(shape.height - 1)) & (_at(column) < _at(shape.width - 1))
+    for i in range(4):
+        corners[_at(4 * entry + i)] = first + (i // 2 * shape.width + i % 2) * shape.depth
+    if not interior:
+        for i in range(4):
+            if not (0 <= row + i // 2 < shape.height and 0 <= column + i % 2 < shape.width):
+                corners[_at(4 * entry + i)] = shape.outside
+    return u - np.floor(u), v - np.floor(v)
 
 
 @helper
-def _fraction_indices(chunk: Chunk, channel: int, position: int) -> tuple[Any, Any]:
-    down = 2 * channel * chunk.length + position
-    return _at(down), _at(down + chunk.length)
+def _row(shape: Geometry, chunk: Chunk, table: Table, row: int) -> _Row:
+    corners, fractions, masks = table
+    group, tap = divmod(row, shape.taps)
+    first = row * chunk.length
+    return _Row(
+        corners[4 * first :],
+        fractions[2 * first :],
+        fractions[2 * first + chunk.length :],
+        masks[first : first + chunk.length],
+        chunk.origin + tap * chunk.tap_stride + group * shape.depth,
+        chunk.position_stride,
+    )
 
 
 @helper
-def _column_start(shape: Geometry, chunk: Chunk, group: int, position: int, tap: int) -> int:
-    within = tap * chunk.tap_stride + group * shape.depth
-    return chunk.origin + position * chunk.position_stride + within
+def _corners(row: _Row, position: int) -> tuple[Any, ...]:
+    starts, at = row.corners, 4 * position
+    return starts[_at(at)], starts[_at(at + 1)], starts[_at(at + 2)], starts[_at(at + 3)]
 
 
 @helper
-def _corners_of(corners: Array, entry: int) -> tuple[Any, ...]:
-    at = 4 * entry
-    return corners[_at(at)], corners[_at(at + 1)], corners[_at(at + 2)], corners[_at(at + 3)]
-
-
-@helper
-def _factors(down: Any, right: Any, mask: Any) -> tuple[Any, ...]:
+def _factors(row: _Row, position: int) -> tuple[Any, ...]:
+    down, right, mask = row.downs[position], row.rights[position], row.masks[position]
     upper, lower, left = mask * (_ONE - down), mask * down, _ONE - right
     return upper * left, upper * right, lower * left, lower * right
+
+
+@kernel
+def sample_columns(
+    shape: Geometry, chunk: Chunk, table: Table, images: Array, columns: Array
+) -> None:
+    for number in range(shape.groups * shape.taps):
+        row = _row(shape, chunk, table, number)
+        if shape.depth == LANES:
+            _sample_row(row, images, columns, LANES)
+        else:
+            _sample_row(row, images, columns, shape.depth)
+
+
+@helper
+def _sample_row(row: _Row, images: Array, columns: Array, depth: int) -> None:
+    whole = depth // LANES * LANES
+    for position in range(row.masks.size):
+        starts, factors = _corners(row, position), _factors(row, position)
+        column = row.column + position * row.stride
+        for c in range(0, whole, LANES):
+            store(columns, column + c, _blend(images, starts, factors, c, zeros()))
+        for c in range(depth % LANES):
+            store(columns, column + whole + c, _blend(images, starts, factors, whole + c, _ZERO))
 
 
 @helper
@@ -116,37 +163,52 @@ def _blend(images: Array, starts: Any, factors: Any, c: int, like: Any) -> Any:
 
 
 @kernel
-def sample_columns(
+def tap_gradients(
     shape: Geometry,
     chunk: Chunk,
-    corners: Array,
-    fractions: Array,
-    masks: Array,
+    table: Table,
     images: Array,
     columns: Array,
+    offset_grads: Array,
+    mask_grads: Array,
 ) -> None:
-    whole = shape.depth // LANES * LANES
-    for group in range(shape.groups):
-        for position in range(chunk.length):
-            for tap in range(shape.taps):
-                channel = group * shape.taps + tap
-                entry = channel * chunk.length + position
-                down, right = _fraction_indices(chunk, channel, position)
-                factors = _factors(fractions[down], fractions[right], masks[_at(entry)])
-                starts = _corners_of(corners, entry)
-                column = _column_start(shape, chunk, group, position, tap)
-                c = 0
-                while c < whole:
-                    store(columns, column + c, _blend(images, starts, factors, c, zeros()))
-                    c += LANES
-                while c < shape.depth:
-                    store(columns, column + c, _blend(images, starts, factors, c, _ZERO))
-                    c += 1
+    """`columns` holds their gradient."""
+    for number in range(shape.groups * shape.taps):
+        row, first = _row(shape, chunk, table, number), number * chunk.length
+        grads = (
+            mask_grads[first:],
+            offset_grads[2 * first :],
+            offset_grads[2 * first + chunk.length :],
+        )
+        if shape.depth == LANES:
+            _differentiate_row(row, images, columns, grads, LANES)
+        else:
+            _differentiate_row(row, images, columns, grads, shape.depth)
 
 
 @helper
-def _add_slopes(sums: Any, t: Any, images: Array, starts: Any, a: Any, b: Any, c: int) -> Any:
+def _differentiate_row(row: _Row, images: Array, columns: Array, grads: Any, depth: int) -> None:
+    whole = depth // LANES * LANES
+    for position in range(row.masks.size):
+        tap = _corners(row, position), row.downs[position], row.rights[position]
+        column = row.column + position * row.stride
+        wide = zeros(), zeros(), zeros()
+        for c in range(0, whole, LANES):
+            wide = _add_slopes(wide, load(columns, column + c, zeros()), images, tap, c)
+        sums = total(wide[0]), total(wide[1]), total(wide[2])
+        for c in range(depth % LANES):
+            sums = _add_slopes(sums, columns[_at(column + whole + c)], images, tap, whole + c)
+        if min(tap[0]) == max(tap[0]):  # A dead tap ignores even an infinite weight.
+            sums = _ZERO, _ZERO, _ZERO
+        grads[0][position] = sums[0]
+        grads[1][position] = sums[1] * row.masks[position]
+        grads[2][position] = sums[2] * row.masks[position]
+
+
+@helper
+def _add_slopes(sums: Any, t: Any, images: Array, tap: Any, c: int) -> Any:
     """Adds `t` times the sample, its slope downwards, and its slope to the right."""
+    starts, a, b = tap
     x00, x01 = load(images, starts[0] + c, t), load(images, starts[1] + c, t)
     x10, x11 = load(images, starts[2] + c, t), load(images, starts[3] + c, t)
     up, left = _ONE - a, _ONE - b
@@ -158,71 +220,10 @@ def _add_slopes(sums: Any, t: Any, images: Array, starts: Any, a: Any, b: Any, c
 
 
 @kernel
-def tap_gradients(
-    shape: Geometry,
-    chunk: Chunk,
-    corners: Array,
-    fractions: Array,
-    masks: Array,
-    images: Array,
-    columns: Array,
-    offset_grads: Array,
-    mask_grads: Array,
-) -> None:
-    """`columns` holds their gradient."""
-    whole = shape.depth // LANES * LANES
-    for group in range(shape.groups):
-        for position in range(chunk.length):
-            for tap in range(shape.taps):
-                channel = group * shape.taps + tap
-                entry = channel * chunk.length + position
-                down, right = _fraction_indices(chunk, channel, position)
-                a, b = fractions[down], fractions[right]
-                starts = _corners_of(corners, entry)
-                column = _column_start(shape, chunk, group, position, tap)
-                c, sums = 0, (_ZERO, _ZERO, _ZERO)
-                if starts[0] == starts[1] == starts[2] == starts[3]:  # A dead tap.
-                    c = shape.depth
-                elif whole:
-                    wide = zeros(), zeros(), zeros()
-                    while c < whole:
-                        vector = load(columns, column + c, zeros())
-                        wide = _add_slopes(wide, vector, images, starts, a, b, c)
-                        c += LANES
-                    sums = total(wide[0]), total(wide[1]), total(wide[2])
-                while c < shape.depth:
-                    sums = _add_slopes(sums, columns[_at(column + c)], images, starts, a, b, c)
-                    c += 1
-                mask_grads[_at(entry)] = sums[0]
-                offset_grads[down] = sums[1] * masks[_at(entry)]
-                offset_grads[right] = sums[2] * masks[_at(entry)]
-
-
-@helper
-def _band_of(start: int, bands: int) -> int:
-    """Deals stripes of an image out evenly, whatever its width."""
-    return ((start >> _STRIPE_BITS) * _GOLDEN_RATIO & 0xFFFF) * bands >> 16
-
-
-@helper
-def _add_scaled(sums: Array, start: int, factor: Any, columns: Array, column: int, n: int) -> None:
-    c = 0
-    while c + LANES <= n:
-        term = factor * load(columns, column + c, zeros())
-        store(sums, start + c, load(sums, start + c, term) + term)
-        c += LANES
-    while c < n:
-        sums[_at(start + c)] += factor * columns[_at(column + c)]
-        c += 1
-
-
-@kernel
 def scatter(
     shape: Geometry,
     chunk: Chunk,
-    corners: Array,
-    fractions: Array,
-    masks: Array,
+    table: Table,
     sums: Array,
     columns: Array,
     start: int,
@@ -234,16 +235,39 @@ def scatter(
     A share is one of the `bands` of a deformable group. Shares have no element in common, and
     each element gets its terms in one order, whoever takes which share.
     """
-    for group in range(start // bands, (stop - 1) // bands + 1):
-        low, high = start - group * bands, stop - group * bands
-        for position in range(chunk.length):
-            for tap in range(shape.taps):
-                channel = group * shape.taps + tap
-                entry = channel * chunk.length + position
-                down, right = _fraction_indices(chunk, channel, position)
-                factors = _factors(fractions[down], fractions[right], masks[_at(entry)])
-                column = _column_start(shape, chunk, group, position, tap)
-                for i in range(4):
-                    corner = corners[_at(4 * entry + i)]
-                    if corner != shape.outside and low <= _band_of(corner, bands) < high:
-                        _add_scaled(sums, corner, factors[i], columns, column, shape.depth)
+    for number in range(start // bands * shape.taps, -(-stop // bands) * shape.taps):
+        row, first = _row(shape, chunk, table, number), number // shape.taps * bands
+        if shape.depth == LANES and bands == 1:
+            _scatter_row(row, sums, columns, shape.outside, (0, 1, 1), LANES)
+        else:
+            share = start - first, stop - first, bands
+            _scatter_row(row, sums, columns, shape.outside, share, shape.depth)
+
+
+@helper
+def _scatter_row(
+    row: _Row, sums: Array, columns: Array, outside: int, share: Any, depth: int
+) -> None:
+    low, high, bands = share
+    whole = depth // LANES * LANES
+    for position in range(row.masks.size):
+        factors, column = _factors(row, position), row.column + position * row.stride
+        for i in range(4):
+            corner = row.corners[_at(4 * position + i)]
+            if corner == outside or not low <= _band_of(corner, bands) < high:
+                continue
+            for c in range(0, whole, LANES):
+                _add(sums, corner + c, factors[i] * load(columns, column + c, zeros()))
+            for c in range(depth % LANES):
+                _add(sums, corner + whole + c, factors[i] * columns[_at(column + whole + c)])
+
+
+@helper
+def _add(sums: Array, index: int, term: Any) -> None:
+    store(sums, index, load(sums, index, term) + term)
+
+
+@helper
+def _band_of(start: int, bands: int) -> int:
+    """Deals stripes of an image out evenly, whatever its width."""
+    return ((start >> _STRIPE_BITS) * _GOLDEN_RATIO & 0xFFFF) * bands >> 16

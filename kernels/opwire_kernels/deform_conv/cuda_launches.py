@@ -15,9 +15,13 @@ from opwire_kernels.window import Window
 # As in the sources.
 _RUN = 32
 _TILE_BITS = 11
-_CHANNEL_RUN = 8
+_STEPS = 8
 
-_MAX_TEAM_BITS = 3  # Eight vectors fill a cache line. A larger team only repeats the locating.
+_MIN_SIDE_BITS = 3  # So that the other side of a tile is no longer than a block.
+_MAX_TEAM = 32
+_MAX_WIDE_TEAM = 8  # So many vectors fill a cache line.
+_VECTORS_PER_THREAD = 8  # Enough to dwarf the locating, and few enough to leave many blocks.
+_FIRST_WITH_VECTOR_ATOMICS = 90
 
 _WIDENED = list(dict.fromkeys((dtype, column) for dtype in DTYPES for column in (dtype, FLOAT32)))
 _SUMMED = list(itertools.product(DTYPES, (FLOAT32, FLOAT64)))
@@ -33,7 +37,7 @@ _SAMPLE = Module(
 _SPREAD = Module(
     "deform_conv/spread.cu",
     [instance("spread_columns", *types, 1) for types in _SUMMED],
-    wide=[instance("spread_columns", *types, 4) for types in _SUMMED],
+    wide=[instance("spread_columns", dtype, FLOAT32, 4) for dtype in DTYPES],
 )
 _ARRANGE = Module(
     "deform_conv/arrange.cu",
@@ -90,8 +94,11 @@ class Launcher:
     def spread_columns(
         self, chunk: Chunk, sources: Sources, columns: GpuTensor, gradients: Gradients
     ) -> None:
-        width = vector_width(FLOAT32, self._problem.depth)
         sum_type = FLOAT32 if gradients.peaks is None else FLOAT64
+        # Scalar atomics fill whole sectors only if neighbouring threads take neighbouring channels.
+        vector_atomics = self._gpu.target.compute_capability >= _FIRST_WITH_VECTOR_ATOMICS
+        wide = sum_type == FLOAT32 and (vector_atomics or gradients.sums is None)
+        width = vector_width(FLOAT32, self._problem.depth) if wide else 1
         kernel = _SPREAD.kernel("spread_columns", self._problem.dtype, sum_type, width)
         headroom = 3.0 * 2 ** max(2, term_bits(self._problem))
         self._over_taps(kernel, chunk, width, *sources, columns, *gradients, headroom)
@@ -99,8 +106,8 @@ class Launcher:
     def transpose(
         self, source: GpuTensor, target: GpuTensor, count: int, rows: int, columns: int
     ) -> None:
-        column_bits = min((columns - 1).bit_length(), _TILE_BITS // 2)
-        row_bits = min((rows - 1).bit_length(), _TILE_BITS - column_bits)
+        column_bits = min(max((columns - 1).bit_length(), _MIN_SIDE_BITS), _TILE_BITS // 2)
+        row_bits = min(max((rows - 1).bit_length(), _MIN_SIDE_BITS), _TILE_BITS - column_bits)
         column_bits = _TILE_BITS - row_bits
         down, across = ceil_div(rows, 1 << row_bits), ceil_div(columns, 1 << column_bits)
         tiles = divisor(down), divisor(across), np.int32(row_bits), np.int32(column_bits)
@@ -118,10 +125,11 @@ class Launcher:
 
     def _over_taps(self, kernel: Kernel, chunk: Chunk, width: int, *arguments: Any) -> None:
         problem = self._problem
-        team_bits = min((problem.depth // width - 1).bit_length(), _MAX_TEAM_BITS)
-        threads = round_up(chunk.length, _RUN) * problem.mask_channels << team_bits
-        layout = self._geometry, struct(**chunk._asdict()), np.int32(team_bits)
-        self._gpu.launch_over(kernel, threads, *arguments, *layout)
+        teams = _teams(problem.depth, width)
+        taps = round_up(chunk.length, _RUN) * problem.mask_channels
+        blocks = ceil_div(taps, int(teams["block_taps"]))
+        layout = self._geometry, struct(**chunk._asdict()), teams
+        self._gpu.launch(kernel, blocks, BLOCK, *arguments, *layout)
         self._gpu.account(chunk.length * problem.sampling_work)
 
     def _over_outputs(self, kernel: Kernel, chunk: Chunk, *tensors: GpuTensor | None) -> None:
@@ -133,8 +141,15 @@ class Launcher:
             channels=problem.out_channels,
             pixels=divisor(problem.window.output_pixels),
         )
-        threads = chunk.length * ceil_div(problem.out_channels, _CHANNEL_RUN)
+        threads = chunk.length * ceil_div(problem.out_channels, _STEPS)
         self._gpu.launch_over(kernel, threads, *tensors, positions)
+
+
+def _teams(depth: int, width: int) -> np.void:
+    vectors = depth // width
+    size = min(1 << (vectors - 1).bit_length(), _MAX_TEAM if width == 1 else _MAX_WIDE_TEAM)
+    turns = min(size, ceil_div(_VECTORS_PER_THREAD * size, vectors))
+    return struct(bits=np.int32(size.bit_length() - 1), block_taps=np.int32(BLOCK // size * turns))
 
 
 def _axis(window: Window, axis: int) -> np.void:

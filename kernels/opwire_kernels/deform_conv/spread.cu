@@ -5,38 +5,39 @@
 // its terms to a grid so far below that peak that a double holds any partial sum exactly.
 #include "deform_conv/taps.cuh"
 
-template <int N>
-__device__ __forceinline__ void add_atomically(float* sums, const Vector<float, N>& terms) {
-#if __CUDA_ARCH__ >= 900
-  if constexpr (N == 4) {
-    atomicAdd(reinterpret_cast<float4*>(sums), make_float4(terms[0], terms[1], terms[2], terms[3]));
-  } else
-#endif
-  {
-#pragma unroll
-    for (int i = 0; i < N; ++i) atomicAdd(sums + i, terms[i]);
-  }
-}
-
-// The bits of floats without their signs order as their magnitudes do.
-template <int N>
-__device__ __forceinline__ void raise_peaks(u32* peaks, const Vector<float, N>& terms) {
-#pragma unroll
-  for (int i = 0; i < N; ++i) atomicMax(peaks + i, __float_as_uint(terms[i]) & 0x7fffffffu);
-}
+constexpr int RESIDENT_BLOCKS = 4;  // Left to itself, the compiler spills to fit more.
 
 // Adding `shifter` and taking it away again drops the bits below the grid. `headroom` is 3 times
 // a power of two that is no less than the count of terms. A NaN or an infinity passes through, and
 // then decides the sum in any order.
+__device__ __forceinline__ double round_below(u32 peak, float headroom, float term) {
+  const u32 exponent = clamp(peak >> 23, 1u, 254u);
+  const double shifter = double(__uint_as_float(exponent << 23)) * headroom;
+  return (term + shifter) - shifter;
+}
+
 template <int N>
-__device__ __forceinline__ void add_exactly(double* sums, const u32* peaks, float headroom,
-                                            const Vector<float, N>& terms) {
-  const Vector<u32, N> peak = load<N>(peaks);
+__device__ __forceinline__ void scatter(float* sums, u32*, float, i64 element, float factor,
+                                        const Vector<float, N>& grad) {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (N == 4) {
+    atomicAdd(reinterpret_cast<float4*>(sums + element),
+              make_float4(factor * grad[0], factor * grad[1], factor * grad[2], factor * grad[3]));
+  } else
+#endif
+  {
 #pragma unroll
-  for (int i = 0; i < N; ++i) {
-    const u32 exponent = clamp(peak[i] >> 23, 1u, 254u);
-    const double shifter = double(__uint_as_float(exponent << 23)) * headroom;
-    atomicAdd(sums + i, (terms[i] + shifter) - shifter);
+    for (int i = 0; i < N; ++i) atomicAdd(sums + element + i, factor * grad[i]);
+  }
+}
+
+__device__ __forceinline__ void scatter(double* sums, u32* peaks, float headroom, i64 element,
+                                        float factor, const Vector<float, 1>& grad) {
+  const float term = factor * grad[0];
+  if (sums) {
+    atomicAdd(sums + element, round_below(peaks[element], headroom, term));
+  } else {  // Without their signs, the bits of floats order as their magnitudes do.
+    atomicMax(peaks + element, __float_as_uint(term) & 0x7fffffffu);
   }
 }
 
@@ -45,12 +46,12 @@ struct TapGradient {
   float sample = 0.f, down = 0.f, right = 0.f;
 
   template <class T, int N>
-  __device__ __forceinline__ void add(const Tap& tap, const T* images, i64 channel,
+  __device__ __forceinline__ void add(const Tap& tap, const Geometry& shape, const T* channels,
                                       const Vector<float, N>& grad) {
     Vector<T, N> corners[4];
 #pragma unroll
     for (int corner = 0; corner < 4; ++corner) {
-      corners[corner] = tap.read<N>(images, corner, channel);
+      corners[corner] = tap.read<N>(shape, channels, corner);
     }
     const float a = tap.down, b = tap.right;
 #pragma unroll
@@ -65,8 +66,8 @@ struct TapGradient {
   }
 
   // The whole warp must call it.
-  __device__ __forceinline__ void sum_over_team(int team_bits) {
-    for (int distance = 1; distance < 1 << team_bits; distance *= 2) {
+  __device__ __forceinline__ void sum_over(Teams teams) {
+    for (int distance = 1; distance < teams.size(); distance *= 2) {
       sample += __shfl_xor_sync(FULL_WARP, sample, distance);
       down += __shfl_xor_sync(FULL_WARP, down, distance);
       right += __shfl_xor_sync(FULL_WARP, right, distance);
@@ -76,38 +77,31 @@ struct TapGradient {
 
 // Results that are not wanted are null. With `peaks` but no `sums`, it finds the peaks.
 template <class T, class Sum, int N>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
     spread_columns(const T* __restrict__ images, const T* __restrict__ offset,
                    const T* __restrict__ mask, const float* __restrict__ columns,
                    T* __restrict__ offset_grad, T* __restrict__ mask_grad, Sum* sums, u32* peaks,
-                   float headroom, Geometry shape, Chunk chunk, int team_bits) {
-  const Tap tap = find_tap(offset, mask, shape, chunk, team_bits);
-  const i64 depth = tap.live ? shape.depth : 0;
-  TapGradient gradient;
+                   float headroom, Geometry shape, Chunk chunk, Teams teams) {
+  for_each_tap(offset, mask, shape, chunk, teams, [&](Tap tap) {
+    const i64 depth = tap.live() ? shape.depth : 0;
+    TapGradient gradient;
 #pragma unroll 1
-  for (i64 channel = tap.member * N; channel < depth; channel += N << team_bits) {
-    const Vector<float, N> grad = load<N>(columns + tap.column + channel);
-    if (mask_grad) gradient.add(tap, images, channel, grad);
+    for (i64 channel = teams.member() * N; channel < depth; channel += teams.size() * N) {
+      const Vector<float, N> grad = load<N>(columns + tap.column + channel);
+      if (mask_grad) gradient.add(tap, shape, images + channel, grad);
+      if (!sums && !peaks) continue;
 #pragma unroll
-    for (int corner = 0; corner < 4; ++corner) {
-      if (!tap.inside[corner]) continue;
-      const i64 element = tap.corners[corner] + channel;
-      Vector<float, N> terms;
-#pragma unroll
-      for (int i = 0; i < N; ++i) terms[i] = tap.factor(corner) * grad[i];
-      if constexpr (same_type<Sum, float>) {
-        if (sums) add_atomically(sums + element, terms);
-      } else if (sums) {
-        add_exactly(sums + element, peaks + element, headroom, terms);
-      } else if (peaks) {
-        raise_peaks(peaks + element, terms);
+      for (int corner = 0; corner < 4; ++corner) {
+        const i64 element = tap.start(shape, corner) + channel;
+        if (tap.inside(corner)) scatter(sums, peaks, headroom, element, tap.factor(corner), grad);
       }
     }
-  }
-  if (!mask_grad) return;
-  gradient.sum_over_team(team_bits);
-  if (!tap.exists || tap.member != 0) return;
-  mask_grad[tap.mask_index] = narrow<T>(gradient.sample);
-  offset_grad[tap.offset_index] = narrow<T>(tap.mask * gradient.down);
-  offset_grad[tap.offset_index + shape.output_pixels.value] = narrow<T>(tap.mask * gradient.right);
+    if (!mask_grad) return;
+    gradient.sum_over(teams);
+    if (!tap.state || teams.member() != 0) return;
+    const i64 plane = shape.output_pixels.value;
+    mask_grad[tap.mask_index] = narrow<T>(gradient.sample);
+    offset_grad[tap.offset_index] = narrow<T>(tap.mask * gradient.down);
+    offset_grad[tap.offset_index + plane] = narrow<T>(tap.mask * gradient.right);
+  });
 }
