@@ -4,13 +4,13 @@ import numpy as np
 
 from opwire_kernels.algorithms import Algorithm
 from opwire_kernels.convert.cpu_cast import cast_elements
-from opwire_kernels.convert.cpu_relayout import transpose_tiles
+from opwire_kernels.convert.cpu_relayout import move_cells, transpose_tiles
 from opwire_kernels.convert.spec import CAST_DTYPES, Cast, Relayout
 from opwire_kernels.devices.cpu import CpuRun
 from opwire_kernels.padding.copying import copy
 from opwire_kernels.tensors import Array
 
-_WIDEST_WORD = 8
+_WORD_SIZES = (1, 2, 4, 8)
 
 
 def _cast(cpu: CpuRun, problem: Cast, x: Array, y: Array) -> None:
@@ -27,16 +27,19 @@ def _relayout(cpu: CpuRun, problem: Relayout, x: Array, y: Array) -> None:
     if transposition is None:
         copy(cpu, y, x.reshape(y.shape))
         return
-    word = transposition.word_bytes(_WIDEST_WORD)
-    source, target = _words(x, word), _words(y, word)
-    batch, depth = np.array(transposition.batch, np.int64), transposition.cell_bytes // word
     height, width = transposition.tile
-    rows = transposition.rows.length, transposition.rows.source_stride, height
-    columns = transposition.columns.length, transposition.columns.target_stride, width
+    geometry = (
+        np.array(transposition.batch, np.int64),
+        (transposition.rows.length, transposition.rows.source_stride, height),
+        (transposition.columns.length, transposition.columns.target_stride, width),
+    )
+    size = transposition.cell_bytes
 
     def task(worker: int, start: int, stop: int) -> None:
-        tile = np.empty(height * width, source.dtype)
-        transpose_tiles(start, stop, source, target, tile, batch, rows, columns, depth)
+        if size in _WORD_SIZES:
+            transpose_tiles(start, stop, _words(x, size), _words(y, size), *geometry)
+        else:
+            move_cells(start, stop, _words(x, 1), _words(y, 1), *geometry, size)
 
     cpu.parallel(task, transposition.tiles, x.size)
 

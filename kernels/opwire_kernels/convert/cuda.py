@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def _relayout(gpu: GpuRun, problem: Relayout, x: GpuTensor, y: GpuTensor) -> Non
     if transposition is None:
         gpu.copy(y, x)
         return
-    word = transposition.word_bytes(VECTOR_BYTES)
+    word = math.gcd(transposition.cell_bytes, VECTOR_BYTES)
     if word == transposition.cell_bytes:
         _transpose_tiles(gpu, transposition, x, y)
         return

@@ -43,10 +43,6 @@ class Transposition(NamedTuple):
     def tiles(self) -> int:
         return math.prod(self.tile_counts) * math.prod(axis.length for axis in self.batch)
 
-    def word_bytes(self, widest: int) -> int:
-        """The largest power of two, up to `widest`, that cells can be moved in."""
-        return math.gcd(self.cell_bytes, widest)
-
 
 def find_transposition(x: TensorSpec, source: Layout, target: Layout) -> Transposition | None:
     *axes, last = _merged_axes(x, source, target)

@@ -80,10 +80,6 @@ def _write_border(
     mode: int,
     fill: int,
 ) -> None:
-    if stop - start <= _NARROW_BORDER:
-        for column in range(start, stop):
-            _write_column(x, y, band, column, pixel, length, mode, fill)
-        return
     for row in range(band.rows):
         source, target = band.x_start + row * band.x_width, band.y_start + row * band.y_width
         if mode == _CONSTANT:
@@ -129,5 +125,9 @@ def pad_rows(
             for i in range(rows):
                 copy_run(y, y_body + i * y_width, x, x_body + i * x_width, body_high - body_low)
             for first, last in ((low, body_low), (body_high, high)):
-                _write_border(x, y, band, first, last, pixel, length, mode, fill)
+                if last - first > _NARROW_BORDER:
+                    _write_border(x, y, band, first, last, pixel, length, mode, fill)
+                    continue
+                for column in range(first, last):
+                    _write_column(x, y, band, column, pixel, length, mode, fill)
         start += rows * columns
