@@ -15,6 +15,7 @@ from opwire_kernels.tensors import ceil_div, round_up
 
 _VECTORS_PER_THREAD = 4  # cast.cu has the same number.
 _WARP = 32
+_MIN_TILE_BYTES = 256  # Less would leave a block idle, and could need more blocks than a grid has.
 
 _CAST = Module(
     "convert/cast.cu",
@@ -24,7 +25,7 @@ _CAST = Module(
 _RELAYOUT = Module(
     "convert/relayout.cu",
     [instance("transpose_tiles", size, 1) for size in (1, 2, 4, 8)]
-    + [instance("move_cells", size) for size in (4, 8)],
+    + [instance("move_cells", size) for size in (1, 2, 4, 8)],
     wide=[instance("transpose_tiles", size, VECTOR_BYTES // size) for size in (1, 2, 4, 8, 16)]
     + [instance("move_cells", VECTOR_BYTES)],
 )
@@ -45,7 +46,7 @@ def _relayout(gpu: GpuRun, problem: Relayout, x: GpuTensor, y: GpuTensor) -> Non
         gpu.copy(y, x)
         return
     word = math.gcd(transposition.cell_bytes, VECTOR_BYTES)
-    if word == transposition.cell_bytes:
+    if word == transposition.cell_bytes and x.nbytes >= transposition.tiles * _MIN_TILE_BYTES:
         _transpose_tiles(gpu, transposition, x, y)
         return
     words, depth = x.nbytes // word, divisor(transposition.cell_bytes // word)

@@ -16,7 +16,7 @@ def cast() -> Iterator[dict[str, Any]]:
 
 def relayout() -> Iterator[dict[str, Any]]:
     for dtype in (UINT8, FLOAT16, FLOAT32, INT64):
-        for shape in ((2, 3, 4, 8), (2, 5, 3, 7)):
+        for shape in ((2, 3, 8, 16), (2, 5, 7, 9), (2, 2, 1, 3)):
             yield {"x": sample(shape, dtype), "source": "NCHW", "target": "NHWC"}
         yield {"x": sample((2, 2, 3, 5, 4), dtype), "source": "NCHW4", "target": "NHWCD4"}
     yield {"x": sample((2, 3, 5, 8), FLOAT32), "source": "NHWC", "target": "NCHW4"}

@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(BLOCK)
   }
 }
 
-// Cells of several words are long enough to be read straight from where they lie.
+// A thread moves one word, for cells of several words or tiny matrices: both are read densely.
 template <int BYTES>
 __global__ void __launch_bounds__(BLOCK)
     move_cells(const void* __restrict__ x, void* __restrict__ y, Transposition matrices,

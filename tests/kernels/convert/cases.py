@@ -7,17 +7,18 @@ from opwire_kernels.operators import sample
 from opwire_kernels.tensors import BFLOAT16, FLOAT32, FLOAT64, UINT8
 from tests.support.cases import Case
 
-# (source, target, (N, C, H, W)): square and thin matrices, aligned and not, and long cells.
+# (source, target, (N, C, H, W)): square, thin and tiny matrices, aligned and not, and long cells.
 CHANGES = [
     ("NCHW", "NHWC", (2, 144, 12, 12)),
     ("NHWC", "NCHW", (2, 131, 9, 15)),
     ("NCHW", "NHWC", (2, 3, 80, 77)),
     ("NHWC", "NCHW", (2, 3, 80, 77)),
+    ("NCHW", "NHWC", (301, 2, 1, 3)),
     ("NCHW", "NCHW4", (1, 8, 67, 63)),
     ("NCHW44", "NCHW", (1, 8, 64, 65)),
     ("NHWC", "NCHW4", (2, 40, 13, 11)),
     ("NCHW4", "NHWCD4", (2, 20, 13, 11)),
-    ("NCHW88", "NHWCD4", (2, 24, 5, 7)),
+    ("NCHW88", "NHWCD4", (2, 24, 5, 37)),
     ("NCHW4", "NCHW44", (2, 8, 5, 7)),
 ]
 
