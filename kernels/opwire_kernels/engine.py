@@ -1,6 +1,6 @@
 """Plans and runs single operators on one device."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
@@ -83,16 +83,21 @@ class Engine(Generic[Tensor]):
         plan: Plan,
         inputs: Sequence[Tensor | None],
         checkpoint: Callable[[], None] = lambda: None,
+        lasting: Container[int] = (),
     ) -> tuple[Tensor, ...]:
         """Returns when the device has finished, so the caller may release any tensor at once.
 
         `checkpoint` is called between slices of a long operator, with the device idle. It may
-        block while others use the device, or raise to abandon the call.
+        block while others use the device, or raise to abandon the call. `lasting` has the
+        positions of the outputs that will be stored.
         """
         device = self.device
         if plan.algorithm is None and not plan.empty:
             return naive.run(device, plan.operator, plan.problem, inputs)
-        outputs = tuple(map(device.allocate, plan.problem.outputs))
+        outputs = tuple(
+            device.allocate(spec, lasting=position in lasting)
+            for position, spec in enumerate(plan.problem.outputs)
+        )
         scratch = tuple(map(device.allocate, plan.scratch))
         with device.running(plan.target, checkpoint) as run:
             if plan.empty or plan.algorithm is None:

@@ -24,6 +24,7 @@ class _Allocation:
 
 
 class EmulatedGpu(Gpu):
+    name = "cuda:0"
     description = "emulated GPU"
     compute_capability = 90
 
@@ -40,7 +41,7 @@ class EmulatedGpu(Gpu):
     def allocated(self):
         return sum(self._live.copy().values())
 
-    def allocate(self, spec):
+    def _allocate(self, spec, *, lasting):
         fits = self.allocated + spec.nbytes <= self.memory
         address = self._worker.request_address(Command.ALLOCATE, spec.nbytes) if fits else 0
         if not address:

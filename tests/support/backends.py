@@ -9,6 +9,7 @@ import pytest
 from opwire_kernels import naive
 from opwire_kernels.algorithms import Options
 from opwire_kernels.devices.cpu import CpuDevice
+from opwire_kernels.devices.selection import open_device
 from opwire_kernels.engine import Engine
 from opwire_kernels.errors import DeviceUnavailableError
 from opwire_kernels.families import operators
@@ -27,8 +28,8 @@ class GuardedCpu(CpuDevice):
         super().__init__(threads=3)  # An odd count, whatever the machine has, leaves remainders.
         self._guards = []
 
-    def allocate(self, tensor):
-        block = super().allocate(spec(tensor.nbytes + 2 * _GUARD, np.uint8))
+    def _allocate(self, tensor, *, lasting):
+        block = super()._allocate(spec(tensor.nbytes + 2 * _GUARD, np.uint8), lasting=lasting)
         block.fill(_POISON)
         self._guards += [block[:_GUARD], block[-_GUARD:]]
         return np.ndarray(tensor.shape, tensor.dtype, block, _GUARD)
@@ -42,10 +43,8 @@ class GuardedCpu(CpuDevice):
 def cuda_device():
     """The real GPU. Skips the test where there is none, unless one is known to be there."""
     try:
-        from opwire_kernels.devices.selection import open_device
-
         return open_device("cuda")
-    except (DeviceUnavailableError, ImportError) as error:
+    except DeviceUnavailableError as error:
         if os.environ.get("OPWIRE_TEST_REQUIRE_GPU"):
             raise
         pytest.skip(f"no GPU: {error}")

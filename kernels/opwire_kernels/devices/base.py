@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 import numpy as np
 
 from opwire_kernels.algorithms import Target
+from opwire_kernels.errors import OutOfMemoryError
 from opwire_kernels.tensors import Array, Shaped, TensorSpec
 
 Tensor = TypeVar("Tensor", bound=Shaped)
@@ -30,14 +31,23 @@ class Device(ABC, Generic[Tensor]):
     """
 
     kind: Literal["cpu", "cuda"]
+    name: str  # As --device spells it.
     description: str
     memory: int  # Bytes that this process could use.
     threads: int = 1
     compute_capability: int = 0
 
+    def allocate(self, spec: TensorSpec, *, lasting: bool = False) -> Tensor:
+        """A dense tensor that holds garbage. A `lasting` one will outlive its call."""
+        try:
+            return self._allocate(spec, lasting=lasting)
+        except OutOfMemoryError:
+            self.release_idle_memory()
+            return self._allocate(spec, lasting=lasting)
+
     @abstractmethod
-    def allocate(self, spec: TensorSpec) -> Tensor:
-        """A dense tensor that holds garbage."""
+    def _allocate(self, spec: TensorSpec, *, lasting: bool) -> Tensor:
+        """Raises OutOfMemoryError."""
 
     @abstractmethod
     def write(self, tensor: Tensor, offset: int, data: memoryview) -> None:

@@ -29,17 +29,17 @@ _PIECES_PER_THREAD = 2
 
 
 class CpuDevice(Device[Array]):
-    kind = "cpu"
+    kind = name = "cpu"
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or host.usable_cores()
         self.memory = host.usable_memory()
-        self.description = f"cpu ({platform.machine()}, {self.threads} threads)"
+        self.description = f"{platform.machine()} CPU, {self.threads} threads"
         # The calling thread is worker 0.
         self._pool = ThreadPoolExecutor(max(1, self.threads - 1), "opwire-cpu")
         self._blas = ThreadpoolController().select(user_api="blas")
 
-    def allocate(self, spec: TensorSpec) -> Array:
+    def _allocate(self, spec: TensorSpec, *, lasting: bool) -> Array:
         try:
             block = np.empty(spec.nbytes + _CACHE_LINE, np.uint8)
         except MemoryError as error:

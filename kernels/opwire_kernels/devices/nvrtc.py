@@ -27,6 +27,10 @@ class Cubin:
     symbols: dict[str, str]  # kernel name -> mangled name
     log: str  # Has each kernel's registers and spills.
 
+    @property
+    def code(self) -> bytes:
+        return self.path.read_bytes()
+
 
 def compile_module(module: Module, compute_capability: int) -> Cubin:
     options = [
