@@ -1,0 +1,124 @@
+"""The asyncio client, with its graphs and remote tensors.
+
+Each call in flight runs the blocking client's code on a thread. So copying arrays never stalls
+the event loop, and a client is not tied to one loop.
+"""
+
+import asyncio
+import functools
+import os
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeAlias, TypeVar, overload
+
+from numpy.typing import ArrayLike
+
+from opwire._attempts import Attempts
+from opwire._base_client import BaseClient
+from opwire._connection import Connection
+from opwire._graph import Keep, Operand, Recorder, Step, Value
+from opwire._operators import Operators
+from opwire._options import Options
+from opwire._remote import Remote
+from opwire._reports import Info, Plan
+from opwire._wire.tensors import Array
+
+_Result = TypeVar("_Result")
+_Pending: TypeAlias = Coroutine[Any, Any, _Result]
+
+_MAX_CALLS_IN_FLIGHT = 128  # Further ones wait their turn.
+
+
+class AsyncRemoteTensor(Remote):
+    """An immutable tensor on the server. Any operator takes it in place of an array."""
+
+    async def numpy(self) -> Array:
+        """Downloads a copy."""
+        array: Array = (await _run(self._connection, self._options, [self]))[0]
+        return array
+
+    async def free(self) -> None:
+        """Gives its memory back now. Calls that already use it are not disturbed."""
+        await asyncio.to_thread(self._free)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.free()
+
+
+class AsyncGraph(Recorder):
+    """Records operators, to run them in one call. Arrays are read at each `run`."""
+
+    @overload
+    async def run(self, values: Value) -> Array: ...
+    @overload
+    async def run(self, values: Keep) -> AsyncRemoteTensor: ...
+    @overload
+    async def run(self, values: Sequence[Value]) -> tuple[Array, ...]: ...
+    @overload
+    async def run(self, values: Sequence[Operand | Keep]) -> tuple[Any, ...]: ...
+    async def run(self, values: Any) -> Any:
+        """One value gives one result; a list gives a tuple."""
+        wanted, several = self._wanted(values)
+        results = await _run(self._connection, self._options, wanted)
+        return tuple(results) if several else results[0]
+
+    async def plan(self, values: Value | Keep | Sequence[Operand | Keep]) -> Plan:
+        """Checks what `run` would do. Nothing runs or is uploaded."""
+        return await _on_thread(self._options, self._connection.plan, self._wanted(values)[0])
+
+
+class AsyncClient(
+    BaseClient,
+    Operators[ArrayLike | Remote, _Pending[Array], _Pending[tuple[Array, Array, Array]]],
+):
+    """`Client` with awaitable methods. Cancelling a task cancels its call."""
+
+    async def info(self) -> Info:
+        return await _on_thread(self._options, self._connection.info)
+
+    async def put(self, array: ArrayLike) -> AsyncRemoteTensor:
+        """Uploads an array, to use it in many calls."""
+        tensor: AsyncRemoteTensor = (await _run(self._connection, self._options, [Keep(array)]))[0]
+        return tensor
+
+    def graph(self) -> AsyncGraph:
+        return AsyncGraph(self._connection, self._options)
+
+    async def close(self) -> None:
+        """Frees the remote tensors and disconnects, for every client from `with_options` too."""
+        await asyncio.to_thread(self._connection.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _apply(
+        self, operator: str, inputs: Mapping[str, Any], parameters: Mapping[str, Any], outputs: int
+    ) -> Any:
+        step = Step.record(operator, inputs, parameters, outputs, self._options)
+        results = await _run(self._connection, self._options, step.values())
+        return results[0] if outputs == 1 else tuple(results)
+
+
+async def _run(connection: Connection, options: Options, wanted: Sequence[Any]) -> list[Any]:
+    return await _on_thread(options, connection.run, wanted, options, AsyncRemoteTensor)
+
+
+async def _on_thread(options: Options, call: Callable[..., _Result], *arguments: Any) -> _Result:
+    attempts = Attempts(options.timeout, cancellable=True)
+    try:
+        return await asyncio.wrap_future(_threads(os.getpid()).submit(call, attempts, *arguments))
+    except asyncio.CancelledError:
+        attempts.cancel()
+        raise
+
+
+@functools.cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """A pool for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(_MAX_CALLS_IN_FLIGHT, "opwire-call")

@@ -1,0 +1,97 @@
+"""The gRPC channels of one client in one process."""
+
+import functools
+import json
+import os
+import threading
+import weakref
+from typing import Any
+
+import grpc
+
+from opwire._endpoint import Endpoint
+from opwire._errors import Error
+from opwire._wire.framing import SERVICE
+
+_OPTIONS = {
+    # A forked child must not pick up its parent's connections.
+    "grpc.use_local_subchannel_pool": 1,
+    "grpc.keepalive_time_ms": 10_000,
+    "grpc.keepalive_timeout_ms": 15_000,
+    "grpc.http2.ping_timeout_ms": 15_000,
+    "grpc.http2.max_pings_without_data": 0,
+    "grpc.initial_reconnect_backoff_ms": 100,
+    "grpc.max_reconnect_backoff_ms": 1000,
+    "grpc.min_reconnect_backoff_ms": 5000,  # Despite its name, the time limit of one attempt.
+}
+_BALANCED_OPTIONS = {
+    "grpc.service_config": json.dumps(
+        {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}
+    ),
+    "grpc.dns_min_time_between_resolutions_ms": 1000,
+}
+
+
+class Stub:
+    """A channel whose methods take and give serialized messages."""
+
+    def __init__(self, endpoint: Endpoint, replica: str | None) -> None:
+        self.address = replica or endpoint.target
+        self.metadata = endpoint.metadata
+        self.channel = _open(endpoint, replica)
+        self.unary: Any = functools.cache(self.channel.unary_unary)
+        self.stream: Any = self.channel.stream_stream(f"/{SERVICE}/ExecuteStream")
+        _live_stubs.add(self)
+
+
+class Channels:
+    """A replica is named by its own address; None is the client's address, as it was given."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self._stubs: dict[str | None, Stub] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def stub(self, replica: str | None) -> Stub:
+        with self._lock:
+            if self._closed:
+                raise Error("the client is closed")
+            if replica not in self._stubs:
+                self._stubs[replica] = Stub(self.endpoint, replica)
+            return self._stubs[replica]
+
+    def reconnect(self, replica: str | None) -> None:
+        """A channel that failed sits out a back-off; a new one finds a restarted server at once."""
+        if replica is not None or not self.endpoint.balanced:
+            with self._lock:
+                self._stubs.pop(replica, None)  # gRPC closes it after its last call.
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            stubs, self._stubs = self._stubs, {}
+        for stub in stubs.values():
+            stub.channel.close()
+
+
+def _open(endpoint: Endpoint, replica: str | None) -> grpc.Channel:
+    options: dict[str, Any] = dict(_OPTIONS)
+    if endpoint.balanced and replica is None:
+        options |= _BALANCED_OPTIONS
+    if endpoint.local:
+        options["grpc.enable_http_proxy"] = 0
+    target = replica or endpoint.target
+    if endpoint.pems is None:
+        return grpc.insecure_channel(target, list(options.items()))
+    # A replica is reached by its IP address, but its certificate has the service's name.
+    options["grpc.default_authority"] = endpoint.server_name
+    credentials = grpc.ssl_channel_credentials(*endpoint.pems)
+    return grpc.secure_channel(target, credentials, list(options.items()))
+
+
+# A forked child keeps the channels that it inherits for good: closing one would hurt its parent.
+_live_stubs: weakref.WeakSet[Stub] = weakref.WeakSet()
+_inherited_stubs: list[Stub] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _inherited_stubs.extend(_live_stubs))

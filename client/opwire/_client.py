@@ -1,0 +1,93 @@
+"""The blocking client, with its graphs and remote tensors."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, overload
+
+from numpy.typing import ArrayLike
+
+from opwire._attempts import Attempts
+from opwire._base_client import BaseClient
+from opwire._connection import Connection
+from opwire._graph import Keep, Operand, Recorder, Step, Value
+from opwire._operators import Operators
+from opwire._options import Options
+from opwire._remote import Remote
+from opwire._reports import Info, Plan
+from opwire._wire.tensors import Array
+
+
+class RemoteTensor(Remote):
+    """An immutable tensor on the server. Any operator takes it in place of an array."""
+
+    def numpy(self) -> Array:
+        """Downloads a copy."""
+        array: Array = _run(self._connection, self._options, [self])[0]
+        return array
+
+    def free(self) -> None:
+        """Gives its memory back now. Calls that already use it are not disturbed."""
+        self._free()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.free()
+
+
+class Graph(Recorder):
+    """Records operators, to run them in one call. Arrays are read at each `run`."""
+
+    @overload
+    def run(self, values: Value) -> Array: ...
+    @overload
+    def run(self, values: Keep) -> RemoteTensor: ...
+    @overload
+    def run(self, values: Sequence[Value]) -> tuple[Array, ...]: ...
+    @overload
+    def run(self, values: Sequence[Operand | Keep]) -> tuple[Any, ...]: ...
+    def run(self, values: Any) -> Any:
+        """One value gives one result; a list gives a tuple."""
+        wanted, several = self._wanted(values)
+        results = _run(self._connection, self._options, wanted)
+        return tuple(results) if several else results[0]
+
+    def plan(self, values: Value | Keep | Sequence[Operand | Keep]) -> Plan:
+        """Checks what `run` would do. Nothing runs or is uploaded."""
+        return self._connection.plan(Attempts(self._options.timeout), self._wanted(values)[0])
+
+
+class Client(BaseClient, Operators[ArrayLike | Remote, Array, tuple[Array, Array, Array]]):
+    """Runs operators on a server. Safe across threads and after `fork`."""
+
+    def info(self) -> Info:
+        return self._connection.info(Attempts(self._options.timeout))
+
+    def put(self, array: ArrayLike) -> RemoteTensor:
+        """Uploads an array, to use it in many calls."""
+        tensor: RemoteTensor = _run(self._connection, self._options, [Keep(array)])[0]
+        return tensor
+
+    def graph(self) -> Graph:
+        return Graph(self._connection, self._options)
+
+    def close(self) -> None:
+        """Frees the remote tensors and disconnects, for every client from `with_options` too."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _apply(
+        self, operator: str, inputs: Mapping[str, Any], parameters: Mapping[str, Any], outputs: int
+    ) -> Any:
+        step = Step.record(operator, inputs, parameters, outputs, self._options)
+        results = _run(self._connection, self._options, step.values())
+        return results[0] if outputs == 1 else tuple(results)
+
+
+def _run(connection: Connection, options: Options, wanted: Sequence[Any]) -> list[Any]:
+    return connection.run(Attempts(options.timeout), wanted, options, RemoteTensor)

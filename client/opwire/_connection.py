@@ -1,0 +1,169 @@
+"""Routes and retries calls. A client shares one with its graphs and its remote tensors."""
+
+import os
+import secrets
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from google.protobuf.message import Message
+
+from opwire import _exchange as exchange
+from opwire._attempts import Attempts
+from opwire._channels import Channels, Stub
+from opwire._endpoint import Endpoint
+from opwire._errors import Error, Unavailable
+from opwire._leases import Lease, Leases
+from opwire._options import Options, Progress
+from opwire._program import Program
+from opwire._remote import Remote
+from opwire._reports import Info, Plan, read_info, read_plan
+from opwire._wire import framing, messages
+from opwire._wire.status import Reason
+
+_Reply = TypeVar("_Reply", bound=Message)
+
+_HEALTH_CHECK = "/grpc.health.v1.Health/Check"
+_MAX_REMEMBERED_PROGRAMS = 256
+# Limits that may be full only of tensors whose release is still queued.
+_STORAGE_LIMITS = (Reason.MEMORY_LIMIT.name, Reason.COUNT_LIMIT.name)
+
+
+class _Link(NamedTuple):
+    channels: Channels
+    leases: Leases
+
+
+class Connection:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.closed = False
+        self._links: dict[int, _Link] = {}  # By process id: a forked child connects anew.
+        # Small programs with large results, to spare them a refused unary call each time.
+        self._needs_stream: set[bytes] = set()
+
+    def close(self) -> None:
+        self.closed = True
+        if link := self._links.get(os.getpid()):
+            link.leases.close()
+            link.channels.close()
+
+    def flush_releases(self) -> None:
+        self._link().leases.flush()
+
+    def is_ready(self, attempts: Attempts) -> bool:
+        reply = attempts.unary(self._link().channels.stub(None), _HEALTH_CHECK, b"")
+        health = messages.HealthCheckResponse
+        return health.FromString(reply).status == health.SERVING
+
+    def info(self, attempts: Attempts) -> Info:
+        self.flush_releases()
+        request = messages.GetInfoRequest()
+        return read_info(self._ask(attempts, "GetInfo", request, messages.GetInfoResponse))
+
+    def plan(self, attempts: Attempts, wanted: Sequence[Any]) -> Plan:
+        planned = Program(wanted).request
+        request = messages.PlanRequest(program=planned.program, stored_inputs=list(planned.handles))
+        return read_plan(self._ask(attempts, "Plan", request, messages.PlanResponse))
+
+    def run(
+        self, attempts: Attempts, wanted: Sequence[Any], options: Options, remote: type[Remote]
+    ) -> list[Any]:
+        """An array for each wanted value, or a `remote` for each that is kept."""
+        lease, (outputs, arrays) = self._execute(attempts, Program(wanted), options.progress)
+        downloaded = iter(arrays)
+        return [
+            remote(self, options, lease, output) if lease and output.handle else next(downloaded)
+            for output in outputs
+        ]
+
+    def _link(self) -> _Link:
+        if self.closed:
+            raise Error("the client is closed")
+        process = os.getpid()
+        if process not in self._links:
+            channels = Channels(self.endpoint)
+            link = self._links.setdefault(process, _Link(channels, Leases(channels)))
+            weakref.finalize(self, link.leases.close_later)
+        return self._links[process]
+
+    def _ask(
+        self, attempts: Attempts, method: str, request: Message, reply: type[_Reply]
+    ) -> _Reply:
+        """Asks the replica that holds this client's tensors, if there is one."""
+        while True:
+            channels, leases = self._link()
+            replica = leases.home_replica
+            try:
+                return attempts.ask(channels.stub(replica), method, request, reply)
+            except Error as error:
+                self._recover(attempts, error, replica)
+
+    def _execute(
+        self, attempts: Attempts, program: Program, progress: Progress | None
+    ) -> tuple[Lease | None, exchange.Outcome]:
+        while True:
+            channels, leases = self._link()
+            replica = program.remotes[0]._lease.replica if program.remotes else None
+            lease = None
+            try:
+                if program.keeps:
+                    lease = (
+                        leases.on(replica, attempts) if program.remotes else leases.home(attempts)
+                    )
+                    replica = lease.replica
+                stub = channels.stub(replica)
+                return lease, self._attempt(attempts, stub, program, lease, progress)
+            except Error as error:
+                if lease and error.reason == Reason.UNKNOWN_LEASE.name:
+                    leases.forget(lease)
+                    if attempts.once("new lease"):
+                        continue
+                if error.reason in _STORAGE_LIMITS and attempts.once("flush") and leases.flush():
+                    continue
+                self._recover(attempts, error, replica)
+
+    def _recover(self, attempts: Attempts, error: Error, replica: str | None) -> None:
+        """Gets ready for another attempt, or raises."""
+        if isinstance(error, Unavailable):
+            channels, leases = self._link()
+            leases.leave(replica)
+            if not error.reason:
+                channels.reconnect(replica)
+        attempts.pause_or_raise(error)
+
+    def _attempt(
+        self,
+        attempts: Attempts,
+        stub: Stub,
+        program: Program,
+        lease: Lease | None,
+        progress: Progress | None,
+    ) -> exchange.Outcome:
+        if lease is None:
+            return self._exchange(attempts, stub, program, progress)
+        program.request.lease = lease.id
+        program.request.request_id = secrets.token_hex(16)
+        try:
+            return self._exchange(attempts, stub, program, progress)
+        except BaseException as failure:
+            # Unless the server itself failed the call, it may have kept results that never came.
+            if not (isinstance(failure, Error) and failure.reason):
+                lease.abandon(program.request.request_id)
+            raise
+
+    def _exchange(
+        self, attempts: Attempts, stub: Stub, program: Program, progress: Progress | None
+    ) -> exchange.Outcome:
+        if program.input_bytes <= framing.MAX_INLINE_BYTES:
+            signature = program.request.program.SerializeToString(deterministic=True)
+            if signature not in self._needs_stream:
+                try:
+                    return exchange.unary(attempts, stub, program, progress)
+                except Error as error:
+                    if error.reason != Reason.RESULT_NEEDS_STREAM.name:
+                        raise
+                if len(self._needs_stream) >= _MAX_REMEMBERED_PROGRAMS:
+                    self._needs_stream.clear()
+                self._needs_stream.add(signature)
+        return exchange.streamed(attempts, stub, program, progress)

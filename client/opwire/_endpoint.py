@@ -1,0 +1,115 @@
+"""Where a server is, and how to prove who we are to it."""
+
+import ipaddress
+import os
+import re
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+from opwire._errors import InvalidArgument
+
+DEFAULT_PORT = 50051
+DEFAULT_ADDRESS = f"localhost:{DEFAULT_PORT}"
+
+Pem: TypeAlias = str | os.PathLike[str] | bytes
+
+_BALANCED_SCHEME = re.compile(r"(dns://[^/]*/|dns:(?!\d+$)|ipv4:|ipv6:)")
+_HOST_AND_PORT = re.compile(r"(?P<host>\[[^\]\s]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?", re.ASCII)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TLS:
+    """Each of `ca`, `cert` and `key` is a PEM file's path, or its content.
+
+    Without `ca` the usual public authorities are trusted. `cert` and `key` are for mutual TLS.
+    `server_name` is the name to expect in the server's certificate, if not the address's host.
+    """
+
+    ca: Pem | None = None
+    cert: Pem | None = None
+    key: Pem | None = field(default=None, repr=False)
+    server_name: str | None = None
+
+
+class Endpoint:
+    """A client's address and credentials, checked."""
+
+    def __init__(self, address: str | None, token: str | None, tls: bool | TLS | None) -> None:
+        address = address or os.environ.get("OPWIRE_ADDRESS") or DEFAULT_ADDRESS
+        self.target, hosts = _parse_address(address)
+        self.balanced = _BALANCED_SCHEME.match(self.target) is not None
+        self.local = all(map(is_loopback, hosts))
+        settings = _tls_settings(tls)
+        self.pems = _read_pems(settings) if settings else None
+        self.server_name = (settings and settings.server_name) or hosts[0]
+        self.metadata = _bearer(os.environ.get("OPWIRE_TOKEN") if token is None else token)
+        if self.metadata and not settings and not self.local:
+            warnings.warn(
+                f"the token will travel to {self.target} unencrypted; pass tls=True", stacklevel=4
+            )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _parse_address(address: object) -> tuple[str, list[str]]:
+    """The target for gRPC, and the hosts in it. gRPC's own default port would be 443."""
+    text = address.strip() if isinstance(address, str) else ""
+    scheme = match[0] if (match := _BALANCED_SCHEME.match(text)) else ""
+    entries = text.removeprefix(scheme).split(",") if scheme else [text]
+    matches = [_HOST_AND_PORT.fullmatch(entry.strip()) for entry in entries]
+    places = [(match["host"], int(match["port"] or DEFAULT_PORT)) for match in matches if match]
+    if len(places) < len(entries) or any(
+        host.isdigit() or not 0 < port < 65536 for host, port in places
+    ):
+        raise InvalidArgument(
+            f"address is {address!r}; it must be host:port with no http:// or grpc:// before it, "
+            "or for several replicas dns:///name:port or ipv4:ip:port,ip:port"
+        )
+    target = scheme + ",".join(f"{host}:{port}" for host, port in places)
+    return target, [host for host, _ in places]
+
+
+def _bearer(token: object) -> tuple[tuple[str, str], ...]:
+    if token is None or token == "":
+        return ()
+    # A token read from a file usually ends in a newline.
+    if not isinstance(token, str) or not re.fullmatch(r"[!-~]{1,1024}", token.strip()):
+        raise InvalidArgument(
+            "token must be a string of 1 to 1024 ASCII characters, with no spaces"
+        )
+    return (("authorization", f"Bearer {token.strip()}"),)
+
+
+def _tls_settings(tls: object) -> TLS | None:
+    if tls is None or isinstance(tls, bool):
+        return TLS() if tls else None
+    if not isinstance(tls, TLS):
+        raise InvalidArgument(f"tls is a {type(tls).__name__}; it must be True or an opwire.TLS")
+    if (tls.cert is None) != (tls.key is None):
+        raise InvalidArgument("TLS has only one of cert and key; mutual TLS needs both")
+    return tls
+
+
+def _read_pems(tls: TLS) -> tuple[bytes | None, bytes | None, bytes | None]:
+    return _read_pem("ca", tls.ca), _read_pem("key", tls.key), _read_pem("cert", tls.cert)
+
+
+def _read_pem(name: str, source: Pem | None) -> bytes | None:
+    if source is None:
+        return None
+    if isinstance(source, str) and "-----BEGIN" in source:
+        source = source.encode()
+    try:
+        content = source if isinstance(source, bytes) else Path(source).expanduser().read_bytes()
+    except OSError as error:
+        raise InvalidArgument(f"TLS {name} cannot be read: {error}") from error
+    if b"-----BEGIN" not in content:
+        raise InvalidArgument(f"TLS {name} is not in PEM format: it has no -----BEGIN line")
+    return content

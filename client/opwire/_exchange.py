@@ -1,0 +1,126 @@
+"""One attempt to run a program: a single message each way, or a stream of chunks."""
+
+import threading
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from opwire._attempts import Attempts
+from opwire._channels import Stub
+from opwire._errors import Internal
+from opwire._options import Progress
+from opwire._program import Program
+from opwire._wire import framing, messages, tensors
+from opwire._wire.tensors import Array
+
+Outcome = tuple[Sequence[messages.Output], list[Array]]
+
+
+def unary(attempts: Attempts, stub: Stub, program: Program, progress: Progress | None) -> Outcome:
+    request = framing.pack(program.request, map(tensors.wire_bytes, program.arrays))
+    reply = attempts.unary(stub, f"/{framing.SERVICE}/Execute", request)
+    response, payloads = framing.unpack(messages.ExecuteResponse, reply)
+    arrays = _allocate(response)
+    meter = _Meter(progress, program.input_bytes + sum(map(len, payloads)))
+    _fill(arrays, filter(len, payloads), _Meter(None, 0))
+    meter.add(meter.total)
+    return response.outputs, arrays
+
+
+def streamed(
+    attempts: Attempts, stub: Stub, program: Program, progress: Progress | None
+) -> Outcome:
+    upload = _Upload(program)
+    try:
+        with attempts.stream(stub, upload.messages()) as replies:
+            go_ahead = _next_part(replies, "go_ahead").go_ahead
+            upload.start(_Meter(progress, program.input_bytes + go_ahead.result_bytes))
+            response = _next_part(replies, "header").header
+            arrays = _allocate(response)
+            _fill(arrays, _chunks(replies), upload.meter)
+            return response.outputs, arrays
+    except Exception:
+        if upload.failure is not None:
+            raise upload.failure from None
+        raise
+    finally:
+        upload.stop()
+
+
+class _Meter:
+    def __init__(self, progress: Progress | None, total: int) -> None:
+        self.total = total
+        self._progress = progress
+        self._done = 0
+        self._lock = threading.Lock()  # gRPC uploads from a thread of its own.
+
+    def add(self, count: int) -> None:
+        if self._progress is not None:
+            with self._lock:
+                self._done += count
+                self._progress(self._done, self.total)
+
+
+class _Upload:
+    """The request stream. It holds back its chunks until the server's go-ahead."""
+
+    def __init__(self, program: Program) -> None:
+        self.meter = _Meter(None, 0)
+        self.failure: Exception | None = None  # gRPC would log it, and report "unknown".
+        self._program = program
+        self._decided = threading.Event()
+        self._stopped = False
+
+    def start(self, meter: _Meter) -> None:
+        self.meter = meter
+        self._decided.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._decided.set()
+
+    def messages(self) -> Iterator[bytes]:
+        yield messages.ExecuteStreamRequest(header=self._program.request).SerializeToString()
+        if self._program.input_bytes:
+            self._decided.wait()
+        try:
+            for array in self._program.arrays:
+                for chunk in tensors.chunks(array):
+                    if self._stopped:
+                        return
+                    self.meter.add(len(chunk))
+                    yield framing.pack(None, [chunk])
+        except Exception as error:  # Ending the stream early makes the server fail the call.
+            self.failure = error
+
+
+def _next_part(replies: Iterator[bytes], part: str) -> messages.ExecuteStreamResponse:
+    message = messages.ExecuteStreamResponse.FromString(next(replies, b""))
+    if message.WhichOneof("part") != part:
+        raise Internal(f"the server sent {message.WhichOneof('part')} where {part} was due")
+    return message
+
+
+def _chunks(replies: Iterator[bytes]) -> Iterator[memoryview]:
+    for reply in replies:
+        yield from framing.unpack(messages.ExecuteStreamResponse, reply)[1]
+
+
+def _allocate(response: messages.ExecuteResponse) -> list[Array]:
+    types = [output.type for output in response.outputs if not output.handle]
+    return [np.empty(tuple(kind.shape), tensors.dtype_from_code(kind.dtype)) for kind in types]
+
+
+def _fill(arrays: list[Array], chunks: Iterator[memoryview], meter: _Meter) -> None:
+    for array in arrays:
+        unfilled = np.asarray(tensors.bytes_of(array))
+        while unfilled.size:
+            chunk = next(chunks, None)
+            if chunk is None or len(chunk) > unfilled.size:
+                raise Internal("the server's data does not match the shapes that it declared")
+            unfilled[: len(chunk)] = chunk  # NumPy, unlike a memoryview, releases the GIL.
+            unfilled = unfilled[len(chunk) :]
+            meter.add(len(chunk))
+    # Reading to the end also raises if the call failed after its last chunk.
+    if next(chunks, None) is not None:
+        raise Internal("the server sent more data than it declared")

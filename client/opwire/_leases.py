@@ -1,0 +1,197 @@
+"""Keeps a process's remote tensors alive, and frees those that it no longer holds."""
+
+from __future__ import annotations
+
+import atexit
+import collections
+import contextlib
+import os
+import queue
+import threading
+import time
+import weakref
+
+from opwire._attempts import Attempts
+from opwire._channels import Channels
+from opwire._errors import Error, NotFound, Unavailable
+from opwire._wire import messages
+
+_RENEWALS_PER_LEASE = 4
+_REQUEST_SECONDS = 5.0
+_MAX_BATCH = 10_000  # Handles in one renewal: well inside a message.
+
+# gRPC cannot prepare for a fork while another thread is inside it.
+_fork_guard = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_fork_guard.acquire,
+        after_in_parent=_fork_guard.release,
+        after_in_child=_fork_guard.release,
+    )
+
+
+class Lease:
+    def __init__(
+        self,
+        granted: messages.AcquireLeaseResponse,
+        replica: str | None,
+        wake: queue.SimpleQueue[bool],
+    ) -> None:
+        self.id = granted.lease
+        self.seconds = granted.seconds
+        self.replica = replica  # None: wherever the client's own address leads.
+        self.renewed = self.tried = time.monotonic()
+        self.free_handles: collections.deque[str] = collections.deque()
+        self.abandoned: collections.deque[str] = collections.deque()
+        self._wake = wake
+
+    def free_later(self, handle: str) -> None:
+        """Takes no lock and calls no server, since the garbage collector calls it."""
+        self.free_handles.append(handle)
+        self._wake.put(True)
+
+    def abandon(self, request_id: str) -> None:
+        self.abandoned.append(request_id)
+        self._wake.put(True)
+
+    @property
+    def due(self) -> float:
+        """When to renew next: at once if something is to be freed, unless the last try failed."""
+        if (self.free_handles or self.abandoned) and self.renewed >= self.tried:
+            return 0.0
+        return self.tried + self.seconds / _RENEWALS_PER_LEASE
+
+
+class Leases:
+    """One lease per replica, taken at first need and renewed by a thread."""
+
+    def __init__(self, channels: Channels) -> None:
+        self._stub = channels.stub
+        self._balanced = channels.endpoint.balanced
+        self._process = os.getpid()
+        self._leases: dict[str | None, Lease] = {}
+        self._home: Lease | None = None  # Where new tensors go, so that they can meet in a call.
+        self._acquiring = threading.Lock()
+        self._renewing = threading.Lock()
+        self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+
+    @property
+    def home_replica(self) -> str | None:
+        return home.replica if (home := self._home) else None
+
+    def home(self, attempts: Attempts) -> Lease:
+        with self._acquiring:
+            self._home = lease = self._home or self._acquire(attempts, None)
+            return lease
+
+    def on(self, replica: str | None, attempts: Attempts) -> Lease:
+        with self._acquiring:
+            return self._leases.get(replica) or self._acquire(attempts, replica)
+
+    def leave(self, replica: str | None) -> None:
+        """Chooses anew where tensors go, if they went to this replica, which is in trouble."""
+        if self.home_replica == replica:
+            self._home = None
+
+    def forget(self, lease: Lease) -> None:
+        if self._leases.get(lease.replica) is lease:
+            self.leave(lease.replica)
+            self._leases.pop(lease.replica, None)
+
+    def flush(self) -> bool:
+        """Sends the queued releases now. Returns whether this process holds any lease."""
+        with self._renewing:
+            for lease in list(self._leases.values()):
+                while lease.due == 0 and self._renew(lease):
+                    pass
+        return bool(self._leases)
+
+    def close_later(self) -> None:
+        """For a client that was dropped: the garbage collector must not wait on a server."""
+        self._wake.put(False)
+
+    def close(self) -> None:
+        if self._process != os.getpid():  # A forked child leaves its parent's tensors alone.
+            return
+        self.close_later()
+        with self._renewing:
+            for lease in list(self._leases.values()):
+                self.forget(lease)
+                self._release(lease)
+
+    def _acquire(self, attempts: Attempts, replica: str | None) -> Lease:
+        request = messages.AcquireLeaseRequest()
+        reply = messages.AcquireLeaseResponse
+        granted = attempts.ask(self._stub(replica), "AcquireLease", request, reply)
+        if self._balanced and granted.address:
+            replica = granted.address
+        lease = Lease(granted, replica, self._wake)
+        held = self._leases.setdefault(replica, lease)
+        if held is not lease:  # If the older one has ended, its first use will tell.
+            self._release(lease)
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._keep, name="opwire-leases", daemon=True)
+            self._thread.start()
+            _holders.add(self)
+        self._wake.put(True)
+        return held
+
+    def _release(self, lease: Lease) -> None:
+        with contextlib.suppress(Error):  # It will then run out by itself.
+            Attempts(_REQUEST_SECONDS).ask(
+                self._stub(lease.replica),
+                "ReleaseLease",
+                messages.ReleaseLeaseRequest(lease=lease.id),
+                messages.ReleaseLeaseResponse,
+            )
+
+    def _keep(self) -> None:
+        while self._sleep():
+            with self._renewing:
+                for lease in list(self._leases.values()):
+                    if lease.due <= time.monotonic():
+                        self._renew(lease)
+        self.close()
+
+    def _sleep(self) -> bool:
+        """Until a lease is due or something changes. Returns False once closed."""
+        due = min((lease.due for lease in list(self._leases.values())), default=None)
+        try:
+            return self._wake.get(timeout=None if due is None else max(0, due - time.monotonic()))
+        except queue.Empty:
+            return True
+
+    def _renew(self, lease: Lease) -> bool:
+        request = messages.RenewLeaseRequest(
+            lease=lease.id,
+            free_handles=_take(lease.free_handles),
+            abandoned_request_ids=_take(lease.abandoned),
+        )
+        lease.tried = time.monotonic()
+        try:
+            with _fork_guard:
+                stub, reply = self._stub(lease.replica), messages.RenewLeaseResponse
+                Attempts(_REQUEST_SECONDS).ask(stub, "RenewLease", request, reply)
+        except Error as error:
+            lease.free_handles.extend(request.free_handles)
+            lease.abandoned.extend(request.abandoned_request_ids)
+            overdue = time.monotonic() - lease.renewed > 2 * lease.seconds
+            if isinstance(error, NotFound) or (isinstance(error, Unavailable) and overdue):
+                self.forget(lease)
+            return False
+        lease.renewed = time.monotonic()
+        return True
+
+
+_holders: weakref.WeakSet[Leases] = weakref.WeakSet()
+
+
+@atexit.register
+def _end_leases() -> None:
+    for holder in list(_holders):
+        holder.close()
+
+
+def _take(pending: collections.deque[str]) -> list[str]:
+    return [pending.popleft() for _ in range(min(len(pending), _MAX_BATCH))]

@@ -1,0 +1,206 @@
+"""The operators' methods, written once for the clients and the graphs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
+
+from numpy.typing import DTypeLike
+
+Pair: TypeAlias = int | Sequence[int]
+PadWidths: TypeAlias = Sequence[Sequence[int]]
+PadMode: TypeAlias = Literal["constant", "replicate", "reflect"]
+ResizeMode: TypeAlias = Literal["nearest", "nearest-exact", "linear", "cubic", "lanczos4", "area"]
+Layout: TypeAlias = Literal["NCHW", "NHWC", "NCHW4", "NCHW44", "NCHW88", "NHWCD4"]
+Activation: TypeAlias = Literal["identity", "relu", "h_swish", "sigmoid"]
+
+Input = TypeVar("Input")
+Result = TypeVar("Result")
+ThreeResults = TypeVar("ThreeResults")
+
+
+class Operators(ABC, Generic[Input, Result, ThreeResults]):
+    """A pair is (height, width), or one integer for both. docs/operators.md has the full rules."""
+
+    @abstractmethod
+    def _apply(
+        self, operator: str, inputs: Mapping[str, Any], parameters: Mapping[str, Any], outputs: int
+    ) -> Any:
+        """One result as it is, or several as a tuple."""
+
+    def _one(self, operator: str, inputs: Mapping[str, Input | None], **parameters: Any) -> Result:
+        result: Result = self._apply(operator, inputs, parameters, 1)
+        return result
+
+    def pad(
+        self, x: Input, pad_width: PadWidths, *, mode: PadMode = "constant", value: float = 0
+    ) -> Result:
+        """Adds a border. `pad_width` has a (front, back) for every axis, the first axis first."""
+        return self._one("pad", {"x": x}, pad_width=pad_width, mode=mode, value=value)
+
+    def pad_backward(
+        self, grad: Input, pad_width: PadWidths, *, mode: PadMode = "constant"
+    ) -> Result:
+        """The gradient of `pad` with respect to `x`."""
+        return self._one("pad_backward", {"grad": grad}, pad_width=pad_width, mode=mode)
+
+    def indexing_one_hot(self, x: Input, index: Input, axis: int) -> Result:
+        """Picks the element that `index` names along `axis`, which stays with length 1."""
+        return self._one("indexing_one_hot", {"x": x, "index": index}, axis=axis)
+
+    def indexing_set_one_hot(self, x: Input, index: Input, values: Input, axis: int) -> Result:
+        """A copy of `x` with `values` at the elements that `index` names along `axis`."""
+        inputs = {"x": x, "index": index, "values": values}
+        return self._one("indexing_set_one_hot", inputs, axis=axis)
+
+    def resize(
+        self,
+        x: Input,
+        size: Pair,
+        *,
+        mode: ResizeMode = "linear",
+        layout: Layout = "NCHW",
+        align_corners: bool = False,
+        antialias: bool = False,
+    ) -> Result:
+        """Resamples a batch of images to `size`."""
+        return self._one(
+            "resize",
+            {"x": x},
+            size=size,
+            mode=mode,
+            layout=layout,
+            align_corners=align_corners,
+            antialias=antialias,
+        )
+
+    def resize_backward(
+        self,
+        grad: Input,
+        input_size: Pair,
+        *,
+        mode: ResizeMode = "linear",
+        layout: Layout = "NCHW",
+        align_corners: bool = False,
+        antialias: bool = False,
+    ) -> Result:
+        """The gradient of `resize` with respect to an `x` of `input_size`."""
+        return self._one(
+            "resize_backward",
+            {"grad": grad},
+            input_size=input_size,
+            mode=mode,
+            layout=layout,
+            align_corners=align_corners,
+            antialias=antialias,
+        )
+
+    def deform_conv2d(
+        self,
+        x: Input,
+        weight: Input,
+        offset: Input,
+        mask: Input | None = None,
+        bias: Input | None = None,
+        *,
+        stride: Pair = 1,
+        padding: Pair = 0,
+        dilation: Pair = 1,
+        flip: bool = False,
+    ) -> Result:
+        """Modulated deformable convolution, in NCHW. Both group counts follow from the shapes."""
+        return self._one(
+            "deform_conv2d",
+            {"x": x, "weight": weight, "offset": offset, "mask": mask, "bias": bias},
+            stride=stride,
+            padding=padding,
+            dilation=dilation,
+            flip=flip,
+        )
+
+    def deform_conv2d_backward_data(
+        self,
+        x: Input,
+        weight: Input,
+        offset: Input,
+        mask: Input | None,
+        grad: Input,
+        *,
+        stride: Pair = 1,
+        padding: Pair = 0,
+        dilation: Pair = 1,
+        flip: bool = False,
+    ) -> ThreeResults:
+        """The gradients of `deform_conv2d`: (x_grad, offset_grad, mask_grad)."""
+        results: ThreeResults = self._apply(
+            "deform_conv2d_backward_data",
+            {"x": x, "weight": weight, "offset": offset, "mask": mask, "grad": grad},
+            {"stride": stride, "padding": padding, "dilation": dilation, "flip": flip},
+            3,
+        )
+        return results
+
+    def deform_conv2d_backward_filter(
+        self,
+        x: Input,
+        offset: Input,
+        mask: Input | None,
+        grad: Input,
+        weight_shape: Sequence[int],
+        *,
+        stride: Pair = 1,
+        padding: Pair = 0,
+        dilation: Pair = 1,
+        flip: bool = False,
+    ) -> Result:
+        """The gradient of `deform_conv2d` with respect to a `weight` of `weight_shape`."""
+        return self._one(
+            "deform_conv2d_backward_filter",
+            {"x": x, "offset": offset, "mask": mask, "grad": grad},
+            weight_shape=weight_shape,
+            stride=stride,
+            padding=padding,
+            dilation=dilation,
+            flip=flip,
+        )
+
+    def batch_conv_bias(
+        self,
+        x: Input,
+        weight: Input,
+        bias: Input | None = None,
+        z: Input | None = None,
+        *,
+        stride: Pair = 1,
+        padding: Pair = 0,
+        dilation: Pair = 1,
+        flip: bool = False,
+        activation: Activation = "identity",
+        layout: Literal["NCHW", "NCHW4"] = "NCHW",
+        x_scale: float | None = None,
+        weight_scale: float | None = None,
+        z_scale: float | None = None,
+        out_scale: float | None = None,
+    ) -> Result:
+        """activation(convolution + bias + z), with a filter for each sample. int8 needs scales."""
+        return self._one(
+            "batch_conv_bias",
+            {"x": x, "weight": weight, "bias": bias, "z": z},
+            stride=stride,
+            padding=padding,
+            dilation=dilation,
+            flip=flip,
+            activation=activation,
+            layout=layout,
+            x_scale=x_scale,
+            weight_scale=weight_scale,
+            z_scale=z_scale,
+            out_scale=out_scale,
+        )
+
+    def cast(self, x: Input, dtype: DTypeLike, *, scale: float = 1.0, shift: float = 0.0) -> Result:
+        """`x * scale + shift` in `dtype`. Integers round halves to even, and saturate."""
+        return self._one("cast", {"x": x}, dtype=dtype, scale=scale, shift=shift)
+
+    def relayout(self, x: Input, source: Layout, target: Layout) -> Result:
+        """The same batch of images, stored in another layout."""
+        return self._one("relayout", {"x": x}, source=source, target=target)

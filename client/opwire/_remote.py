@@ -1,0 +1,63 @@
+"""What the blocking and the async remote tensors share."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from opwire._wire import messages
+from opwire._wire.tensors import DType, dtype_from_code
+
+if TYPE_CHECKING:
+    from opwire._connection import Connection
+    from opwire._leases import Lease
+    from opwire._options import Options
+
+
+class Remote:
+    def __init__(
+        self, connection: Connection, options: Options, lease: Lease, output: messages.Output
+    ) -> None:
+        self._connection = connection
+        self._options = options
+        self._lease = lease
+        self._handle = output.handle
+        self._shape = tuple(output.type.shape)
+        self._dtype = dtype_from_code(output.type.dtype)
+        self._queue_release = weakref.finalize(self, lease.free_later, output.handle)
+        self._queue_release.atexit = False  # Ending the lease frees everything at once.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self._shape) * self._dtype.itemsize
+
+    @property
+    def _freed(self) -> bool:
+        return not self._queue_release.alive or self._connection.closed
+
+    def _free(self) -> None:
+        if not self._freed:
+            self._queue_release()
+            self._connection.flush_releases()
+
+    def __repr__(self) -> str:
+        state = ", freed" if self._freed else ""
+        return f"<opwire.{type(self).__name__}: {self.dtype} {self.shape}{state}>"
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("a remote tensor's data is on the server; download it with .numpy()")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a remote tensor belongs to its client, and cannot be pickled or copied; "
+            "pass on its .numpy() instead"
+        )

@@ -1,0 +1,1 @@
+"""The wire format, which the client and the server share."""

@@ -1,0 +1,77 @@
+"""Serializes messages that carry tensor bytes, without protobuf's copies of those bytes.
+
+The bytes are field 2 of every such message, and what is on the wire is ordinary protobuf.
+"""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+SERVICE = "opwire.v1.OpwireService"
+MAX_MESSAGE_BYTES = 4 << 20  # gRPC's default, so that stock clients and proxies need no settings.
+CHUNK_BYTES = 2 << 20
+MAX_INLINE_BYTES = 3 << 20  # Of tensors, in a unary request or response.
+MAX_PROGRAM_BYTES = 512 << 10
+
+_AnyMessage = TypeVar("_AnyMessage", bound=Message)
+
+_PAYLOAD_FIELD = 2
+_LENGTH_DELIMITED = 2
+_PAYLOAD_TAG = _PAYLOAD_FIELD << 3 | _LENGTH_DELIMITED
+_MAX_SCANNED_FIELDS = 32
+
+
+def pack(message: Message | None, payloads: Iterable[memoryview]) -> bytes:
+    parts: list[bytes | memoryview] = [message.SerializeToString()] if message is not None else []
+    for payload in payloads:
+        parts += (_field_header(len(payload)), payload)
+    return b"".join(parts)
+
+
+def unpack(kind: type[_AnyMessage], serialized: bytes) -> tuple[_AnyMessage, list[memoryview]]:
+    """The message without its tensor bytes, and those bytes. Raises DecodeError."""
+    others, payloads = _split(memoryview(serialized))
+    message = kind.FromString(b"".join(others))
+    # Whatever the scan left to protobuf.
+    field = kind.DESCRIPTOR.fields_by_number[_PAYLOAD_FIELD]
+    if field.containing_oneof is None:
+        payloads += map(memoryview, getattr(message, field.name))
+    elif message.HasField(field.name):
+        payloads.append(memoryview(getattr(message, field.name)))
+    message.ClearField(field.name)
+    return message, payloads
+
+
+def _split(view: memoryview) -> tuple[list[memoryview], list[memoryview]]:
+    others, payloads = [], []
+    position = 0
+    for _ in range(_MAX_SCANNED_FIELDS):
+        if position == len(view) or view[position] & 0x87 != _LENGTH_DELIMITED:
+            break
+        length, start = _read_varint(view, position + 1)
+        if start + length > len(view):
+            raise DecodeError("a field runs past the end of the message")
+        if view[position] == _PAYLOAD_TAG:
+            payloads.append(view[start : start + length])
+        else:
+            others.append(view[position : start + length])
+        position = start + length
+    return [*others, view[position:]], payloads
+
+
+def _field_header(length: int) -> bytes:
+    header = [_PAYLOAD_TAG]
+    while length > 0x7F:
+        header.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*header, length])
+
+
+def _read_varint(view: memoryview, start: int) -> tuple[int, int]:
+    value = 0
+    for count, byte in enumerate(view[start : start + 10]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, start + count + 1
+    raise DecodeError("a field's length is cut short")

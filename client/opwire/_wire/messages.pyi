@@ -1,0 +1,582 @@
+# Generated from protos/ by `make protos`. Do not edit.
+from collections.abc import Iterable as _Iterable
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from google.protobuf import any_pb2 as _any_pb2
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+from google.protobuf.descriptor_pool import DescriptorPool as _DescriptorPool
+
+POOL: _DescriptorPool
+class Status(_message.Message):
+    __slots__ = ("code", "message", "details")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    DETAILS_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    message: str
+    details: _containers.RepeatedCompositeFieldContainer[_any_pb2.Any]
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., details: _Optional[_Iterable[_Union[_any_pb2.Any, _Mapping]]] = ...) -> None: ...
+
+class ErrorInfo(_message.Message):
+    __slots__ = ("reason", "domain", "metadata")
+    class MetadataEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    METADATA_FIELD_NUMBER: _ClassVar[int]
+    reason: str
+    domain: str
+    metadata: _containers.ScalarMap[str, str]
+    def __init__(self, reason: _Optional[str] = ..., domain: _Optional[str] = ..., metadata: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class HealthCheckRequest(_message.Message):
+    __slots__ = ("service",)
+    SERVICE_FIELD_NUMBER: _ClassVar[int]
+    service: str
+    def __init__(self, service: _Optional[str] = ...) -> None: ...
+
+class HealthCheckResponse(_message.Message):
+    __slots__ = ("status",)
+    class ServingStatus(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        UNKNOWN: _ClassVar[HealthCheckResponse.ServingStatus]
+        SERVING: _ClassVar[HealthCheckResponse.ServingStatus]
+        NOT_SERVING: _ClassVar[HealthCheckResponse.ServingStatus]
+        SERVICE_UNKNOWN: _ClassVar[HealthCheckResponse.ServingStatus]
+    UNKNOWN: HealthCheckResponse.ServingStatus
+    SERVING: HealthCheckResponse.ServingStatus
+    NOT_SERVING: HealthCheckResponse.ServingStatus
+    SERVICE_UNKNOWN: HealthCheckResponse.ServingStatus
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    status: HealthCheckResponse.ServingStatus
+    def __init__(self, status: _Optional[_Union[HealthCheckResponse.ServingStatus, str]] = ...) -> None: ...
+
+class Layout(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    LAYOUT_UNSPECIFIED: _ClassVar[Layout]
+    LAYOUT_NCHW: _ClassVar[Layout]
+    LAYOUT_NHWC: _ClassVar[Layout]
+    LAYOUT_NCHW4: _ClassVar[Layout]
+    LAYOUT_NCHW44: _ClassVar[Layout]
+    LAYOUT_NCHW88: _ClassVar[Layout]
+    LAYOUT_NHWCD4: _ClassVar[Layout]
+
+class PadMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PAD_MODE_UNSPECIFIED: _ClassVar[PadMode]
+    PAD_MODE_CONSTANT: _ClassVar[PadMode]
+    PAD_MODE_REPLICATE: _ClassVar[PadMode]
+    PAD_MODE_REFLECT: _ClassVar[PadMode]
+
+class ResizeMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    RESIZE_MODE_UNSPECIFIED: _ClassVar[ResizeMode]
+    RESIZE_MODE_NEAREST: _ClassVar[ResizeMode]
+    RESIZE_MODE_NEAREST_EXACT: _ClassVar[ResizeMode]
+    RESIZE_MODE_LINEAR: _ClassVar[ResizeMode]
+    RESIZE_MODE_CUBIC: _ClassVar[ResizeMode]
+    RESIZE_MODE_LANCZOS4: _ClassVar[ResizeMode]
+    RESIZE_MODE_AREA: _ClassVar[ResizeMode]
+
+class Activation(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ACTIVATION_UNSPECIFIED: _ClassVar[Activation]
+    ACTIVATION_IDENTITY: _ClassVar[Activation]
+    ACTIVATION_RELU: _ClassVar[Activation]
+    ACTIVATION_H_SWISH: _ClassVar[Activation]
+    ACTIVATION_SIGMOID: _ClassVar[Activation]
+LAYOUT_UNSPECIFIED: Layout
+LAYOUT_NCHW: Layout
+LAYOUT_NHWC: Layout
+LAYOUT_NCHW4: Layout
+LAYOUT_NCHW44: Layout
+LAYOUT_NCHW88: Layout
+LAYOUT_NHWCD4: Layout
+PAD_MODE_UNSPECIFIED: PadMode
+PAD_MODE_CONSTANT: PadMode
+PAD_MODE_REPLICATE: PadMode
+PAD_MODE_REFLECT: PadMode
+RESIZE_MODE_UNSPECIFIED: ResizeMode
+RESIZE_MODE_NEAREST: ResizeMode
+RESIZE_MODE_NEAREST_EXACT: ResizeMode
+RESIZE_MODE_LINEAR: ResizeMode
+RESIZE_MODE_CUBIC: ResizeMode
+RESIZE_MODE_LANCZOS4: ResizeMode
+RESIZE_MODE_AREA: ResizeMode
+ACTIVATION_UNSPECIFIED: Activation
+ACTIVATION_IDENTITY: Activation
+ACTIVATION_RELU: Activation
+ACTIVATION_H_SWISH: Activation
+ACTIVATION_SIGMOID: Activation
+
+class Pair(_message.Message):
+    __slots__ = ("height", "width")
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    height: int
+    width: int
+    def __init__(self, height: _Optional[int] = ..., width: _Optional[int] = ...) -> None: ...
+
+class PadWidth(_message.Message):
+    __slots__ = ("front", "back")
+    FRONT_FIELD_NUMBER: _ClassVar[int]
+    BACK_FIELD_NUMBER: _ClassVar[int]
+    front: int
+    back: int
+    def __init__(self, front: _Optional[int] = ..., back: _Optional[int] = ...) -> None: ...
+
+class Number(_message.Message):
+    __slots__ = ("integer", "real", "long_integer")
+    INTEGER_FIELD_NUMBER: _ClassVar[int]
+    REAL_FIELD_NUMBER: _ClassVar[int]
+    LONG_INTEGER_FIELD_NUMBER: _ClassVar[int]
+    integer: int
+    real: float
+    long_integer: str
+    def __init__(self, integer: _Optional[int] = ..., real: _Optional[float] = ..., long_integer: _Optional[str] = ...) -> None: ...
+
+class Pad(_message.Message):
+    __slots__ = ("pad_width", "mode", "value")
+    PAD_WIDTH_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    pad_width: _containers.RepeatedCompositeFieldContainer[PadWidth]
+    mode: PadMode
+    value: Number
+    def __init__(self, pad_width: _Optional[_Iterable[_Union[PadWidth, _Mapping]]] = ..., mode: _Optional[_Union[PadMode, str]] = ..., value: _Optional[_Union[Number, _Mapping]] = ...) -> None: ...
+
+class PadBackward(_message.Message):
+    __slots__ = ("pad_width", "mode")
+    PAD_WIDTH_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    pad_width: _containers.RepeatedCompositeFieldContainer[PadWidth]
+    mode: PadMode
+    def __init__(self, pad_width: _Optional[_Iterable[_Union[PadWidth, _Mapping]]] = ..., mode: _Optional[_Union[PadMode, str]] = ...) -> None: ...
+
+class IndexingOneHot(_message.Message):
+    __slots__ = ("axis",)
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    axis: int
+    def __init__(self, axis: _Optional[int] = ...) -> None: ...
+
+class IndexingSetOneHot(_message.Message):
+    __slots__ = ("axis",)
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    axis: int
+    def __init__(self, axis: _Optional[int] = ...) -> None: ...
+
+class Resize(_message.Message):
+    __slots__ = ("size", "mode", "layout", "align_corners", "antialias")
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    ALIGN_CORNERS_FIELD_NUMBER: _ClassVar[int]
+    ANTIALIAS_FIELD_NUMBER: _ClassVar[int]
+    size: Pair
+    mode: ResizeMode
+    layout: Layout
+    align_corners: bool
+    antialias: bool
+    def __init__(self, size: _Optional[_Union[Pair, _Mapping]] = ..., mode: _Optional[_Union[ResizeMode, str]] = ..., layout: _Optional[_Union[Layout, str]] = ..., align_corners: _Optional[bool] = ..., antialias: _Optional[bool] = ...) -> None: ...
+
+class ResizeBackward(_message.Message):
+    __slots__ = ("input_size", "mode", "layout", "align_corners", "antialias")
+    INPUT_SIZE_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    ALIGN_CORNERS_FIELD_NUMBER: _ClassVar[int]
+    ANTIALIAS_FIELD_NUMBER: _ClassVar[int]
+    input_size: Pair
+    mode: ResizeMode
+    layout: Layout
+    align_corners: bool
+    antialias: bool
+    def __init__(self, input_size: _Optional[_Union[Pair, _Mapping]] = ..., mode: _Optional[_Union[ResizeMode, str]] = ..., layout: _Optional[_Union[Layout, str]] = ..., align_corners: _Optional[bool] = ..., antialias: _Optional[bool] = ...) -> None: ...
+
+class DeformConv2d(_message.Message):
+    __slots__ = ("stride", "padding", "dilation", "flip")
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    DILATION_FIELD_NUMBER: _ClassVar[int]
+    FLIP_FIELD_NUMBER: _ClassVar[int]
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+    flip: bool
+    def __init__(self, stride: _Optional[_Union[Pair, _Mapping]] = ..., padding: _Optional[_Union[Pair, _Mapping]] = ..., dilation: _Optional[_Union[Pair, _Mapping]] = ..., flip: _Optional[bool] = ...) -> None: ...
+
+class DeformConv2dBackwardData(_message.Message):
+    __slots__ = ("stride", "padding", "dilation", "flip")
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    DILATION_FIELD_NUMBER: _ClassVar[int]
+    FLIP_FIELD_NUMBER: _ClassVar[int]
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+    flip: bool
+    def __init__(self, stride: _Optional[_Union[Pair, _Mapping]] = ..., padding: _Optional[_Union[Pair, _Mapping]] = ..., dilation: _Optional[_Union[Pair, _Mapping]] = ..., flip: _Optional[bool] = ...) -> None: ...
+
+class DeformConv2dBackwardFilter(_message.Message):
+    __slots__ = ("stride", "padding", "dilation", "flip", "weight_shape")
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    DILATION_FIELD_NUMBER: _ClassVar[int]
+    FLIP_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_SHAPE_FIELD_NUMBER: _ClassVar[int]
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+    flip: bool
+    weight_shape: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, stride: _Optional[_Union[Pair, _Mapping]] = ..., padding: _Optional[_Union[Pair, _Mapping]] = ..., dilation: _Optional[_Union[Pair, _Mapping]] = ..., flip: _Optional[bool] = ..., weight_shape: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class BatchConvBias(_message.Message):
+    __slots__ = ("stride", "padding", "dilation", "flip", "activation", "layout", "x_scale", "weight_scale", "z_scale", "out_scale")
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    DILATION_FIELD_NUMBER: _ClassVar[int]
+    FLIP_FIELD_NUMBER: _ClassVar[int]
+    ACTIVATION_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    X_SCALE_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_SCALE_FIELD_NUMBER: _ClassVar[int]
+    Z_SCALE_FIELD_NUMBER: _ClassVar[int]
+    OUT_SCALE_FIELD_NUMBER: _ClassVar[int]
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+    flip: bool
+    activation: Activation
+    layout: Layout
+    x_scale: float
+    weight_scale: float
+    z_scale: float
+    out_scale: float
+    def __init__(self, stride: _Optional[_Union[Pair, _Mapping]] = ..., padding: _Optional[_Union[Pair, _Mapping]] = ..., dilation: _Optional[_Union[Pair, _Mapping]] = ..., flip: _Optional[bool] = ..., activation: _Optional[_Union[Activation, str]] = ..., layout: _Optional[_Union[Layout, str]] = ..., x_scale: _Optional[float] = ..., weight_scale: _Optional[float] = ..., z_scale: _Optional[float] = ..., out_scale: _Optional[float] = ...) -> None: ...
+
+class Cast(_message.Message):
+    __slots__ = ("dtype", "scale", "shift")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    SHIFT_FIELD_NUMBER: _ClassVar[int]
+    dtype: DataType
+    scale: float
+    shift: float
+    def __init__(self, dtype: _Optional[_Union[DataType, str]] = ..., scale: _Optional[float] = ..., shift: _Optional[float] = ...) -> None: ...
+
+class Relayout(_message.Message):
+    __slots__ = ("source", "target")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    source: Layout
+    target: Layout
+    def __init__(self, source: _Optional[_Union[Layout, str]] = ..., target: _Optional[_Union[Layout, str]] = ...) -> None: ...
+
+class Program(_message.Message):
+    __slots__ = ("inputs", "nodes", "results")
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    inputs: _containers.RepeatedCompositeFieldContainer[Input]
+    nodes: _containers.RepeatedCompositeFieldContainer[Node]
+    results: _containers.RepeatedCompositeFieldContainer[Result]
+    def __init__(self, inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ...) -> None: ...
+
+class Input(_message.Message):
+    __slots__ = ("name", "type")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    type: TensorType
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[TensorType, _Mapping]] = ...) -> None: ...
+
+class Node(_message.Message):
+    __slots__ = ("name", "inputs", "outputs", "options", "pad", "pad_backward", "indexing_one_hot", "indexing_set_one_hot", "resize", "resize_backward", "deform_conv2d", "deform_conv2d_backward_data", "deform_conv2d_backward_filter", "batch_conv_bias", "cast", "relayout")
+    class InputsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    PAD_FIELD_NUMBER: _ClassVar[int]
+    PAD_BACKWARD_FIELD_NUMBER: _ClassVar[int]
+    INDEXING_ONE_HOT_FIELD_NUMBER: _ClassVar[int]
+    INDEXING_SET_ONE_HOT_FIELD_NUMBER: _ClassVar[int]
+    RESIZE_FIELD_NUMBER: _ClassVar[int]
+    RESIZE_BACKWARD_FIELD_NUMBER: _ClassVar[int]
+    DEFORM_CONV2D_FIELD_NUMBER: _ClassVar[int]
+    DEFORM_CONV2D_BACKWARD_DATA_FIELD_NUMBER: _ClassVar[int]
+    DEFORM_CONV2D_BACKWARD_FILTER_FIELD_NUMBER: _ClassVar[int]
+    BATCH_CONV_BIAS_FIELD_NUMBER: _ClassVar[int]
+    CAST_FIELD_NUMBER: _ClassVar[int]
+    RELAYOUT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    inputs: _containers.ScalarMap[str, str]
+    outputs: _containers.RepeatedScalarFieldContainer[str]
+    options: NodeOptions
+    pad: Pad
+    pad_backward: PadBackward
+    indexing_one_hot: IndexingOneHot
+    indexing_set_one_hot: IndexingSetOneHot
+    resize: Resize
+    resize_backward: ResizeBackward
+    deform_conv2d: DeformConv2d
+    deform_conv2d_backward_data: DeformConv2dBackwardData
+    deform_conv2d_backward_filter: DeformConv2dBackwardFilter
+    batch_conv_bias: BatchConvBias
+    cast: Cast
+    relayout: Relayout
+    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Mapping[str, str]] = ..., outputs: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[NodeOptions, _Mapping]] = ..., pad: _Optional[_Union[Pad, _Mapping]] = ..., pad_backward: _Optional[_Union[PadBackward, _Mapping]] = ..., indexing_one_hot: _Optional[_Union[IndexingOneHot, _Mapping]] = ..., indexing_set_one_hot: _Optional[_Union[IndexingSetOneHot, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., resize_backward: _Optional[_Union[ResizeBackward, _Mapping]] = ..., deform_conv2d: _Optional[_Union[DeformConv2d, _Mapping]] = ..., deform_conv2d_backward_data: _Optional[_Union[DeformConv2dBackwardData, _Mapping]] = ..., deform_conv2d_backward_filter: _Optional[_Union[DeformConv2dBackwardFilter, _Mapping]] = ..., batch_conv_bias: _Optional[_Union[BatchConvBias, _Mapping]] = ..., cast: _Optional[_Union[Cast, _Mapping]] = ..., relayout: _Optional[_Union[Relayout, _Mapping]] = ...) -> None: ...
+
+class NodeOptions(_message.Message):
+    __slots__ = ("algorithm", "workspace_limit", "deterministic", "tf32")
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
+    TF32_FIELD_NUMBER: _ClassVar[int]
+    algorithm: str
+    workspace_limit: int
+    deterministic: bool
+    tf32: bool
+    def __init__(self, algorithm: _Optional[str] = ..., workspace_limit: _Optional[int] = ..., deterministic: _Optional[bool] = ..., tf32: _Optional[bool] = ...) -> None: ...
+
+class Result(_message.Message):
+    __slots__ = ("name", "keep")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    keep: bool
+    def __init__(self, name: _Optional[str] = ..., keep: _Optional[bool] = ...) -> None: ...
+
+class GetInfoRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetInfoResponse(_message.Message):
+    __slots__ = ("version", "device", "hardware", "tenant", "memory_limit", "memory_used", "stored_tensors", "running_calls", "waiting_calls", "limits", "operators")
+    class LimitsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    HARDWARE_FIELD_NUMBER: _ClassVar[int]
+    TENANT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
+    STORED_TENSORS_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_CALLS_FIELD_NUMBER: _ClassVar[int]
+    WAITING_CALLS_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    OPERATORS_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    device: str
+    hardware: str
+    tenant: str
+    memory_limit: int
+    memory_used: int
+    stored_tensors: int
+    running_calls: int
+    waiting_calls: int
+    limits: _containers.ScalarMap[str, int]
+    operators: _containers.RepeatedCompositeFieldContainer[OperatorInfo]
+    def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., hardware: _Optional[str] = ..., tenant: _Optional[str] = ..., memory_limit: _Optional[int] = ..., memory_used: _Optional[int] = ..., stored_tensors: _Optional[int] = ..., running_calls: _Optional[int] = ..., waiting_calls: _Optional[int] = ..., limits: _Optional[_Mapping[str, int]] = ..., operators: _Optional[_Iterable[_Union[OperatorInfo, _Mapping]]] = ...) -> None: ...
+
+class OperatorInfo(_message.Message):
+    __slots__ = ("name", "algorithms")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ALGORITHMS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    algorithms: _containers.RepeatedCompositeFieldContainer[AlgorithmInfo]
+    def __init__(self, name: _Optional[str] = ..., algorithms: _Optional[_Iterable[_Union[AlgorithmInfo, _Mapping]]] = ...) -> None: ...
+
+class AlgorithmInfo(_message.Message):
+    __slots__ = ("name", "deterministic", "withdrawn")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
+    WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    deterministic: bool
+    withdrawn: str
+    def __init__(self, name: _Optional[str] = ..., deterministic: _Optional[bool] = ..., withdrawn: _Optional[str] = ...) -> None: ...
+
+class PlanRequest(_message.Message):
+    __slots__ = ("program", "stored_inputs")
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    STORED_INPUTS_FIELD_NUMBER: _ClassVar[int]
+    program: Program
+    stored_inputs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, program: _Optional[_Union[Program, _Mapping]] = ..., stored_inputs: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class PlanResponse(_message.Message):
+    __slots__ = ("peak_memory", "work", "nodes")
+    PEAK_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    WORK_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    peak_memory: int
+    work: int
+    nodes: _containers.RepeatedCompositeFieldContainer[NodePlan]
+    def __init__(self, peak_memory: _Optional[int] = ..., work: _Optional[int] = ..., nodes: _Optional[_Iterable[_Union[NodePlan, _Mapping]]] = ...) -> None: ...
+
+class NodePlan(_message.Message):
+    __slots__ = ("name", "operator", "outputs", "algorithm", "usable_algorithms", "workspace")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+    USABLE_ALGORITHMS_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    operator: str
+    outputs: _containers.RepeatedCompositeFieldContainer[TensorType]
+    algorithm: str
+    usable_algorithms: _containers.RepeatedScalarFieldContainer[str]
+    workspace: int
+    def __init__(self, name: _Optional[str] = ..., operator: _Optional[str] = ..., outputs: _Optional[_Iterable[_Union[TensorType, _Mapping]]] = ..., algorithm: _Optional[str] = ..., usable_algorithms: _Optional[_Iterable[str]] = ..., workspace: _Optional[int] = ...) -> None: ...
+
+class ExecuteRequest(_message.Message):
+    __slots__ = ("program", "data", "handles", "lease", "request_id")
+    class HandlesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    HANDLES_FIELD_NUMBER: _ClassVar[int]
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    program: Program
+    data: _containers.RepeatedScalarFieldContainer[bytes]
+    handles: _containers.ScalarMap[str, str]
+    lease: str
+    request_id: str
+    def __init__(self, program: _Optional[_Union[Program, _Mapping]] = ..., data: _Optional[_Iterable[bytes]] = ..., handles: _Optional[_Mapping[str, str]] = ..., lease: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class ExecuteResponse(_message.Message):
+    __slots__ = ("outputs", "data")
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    outputs: _containers.RepeatedCompositeFieldContainer[Output]
+    data: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, outputs: _Optional[_Iterable[_Union[Output, _Mapping]]] = ..., data: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Output(_message.Message):
+    __slots__ = ("type", "handle")
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    HANDLE_FIELD_NUMBER: _ClassVar[int]
+    type: TensorType
+    handle: str
+    def __init__(self, type: _Optional[_Union[TensorType, _Mapping]] = ..., handle: _Optional[str] = ...) -> None: ...
+
+class ExecuteStreamRequest(_message.Message):
+    __slots__ = ("header", "chunk")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    header: ExecuteRequest
+    chunk: bytes
+    def __init__(self, header: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class ExecuteStreamResponse(_message.Message):
+    __slots__ = ("header", "chunk", "go_ahead")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    GO_AHEAD_FIELD_NUMBER: _ClassVar[int]
+    header: ExecuteResponse
+    chunk: bytes
+    go_ahead: GoAhead
+    def __init__(self, header: _Optional[_Union[ExecuteResponse, _Mapping]] = ..., chunk: _Optional[bytes] = ..., go_ahead: _Optional[_Union[GoAhead, _Mapping]] = ...) -> None: ...
+
+class GoAhead(_message.Message):
+    __slots__ = ("result_bytes",)
+    RESULT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    result_bytes: int
+    def __init__(self, result_bytes: _Optional[int] = ...) -> None: ...
+
+class AcquireLeaseRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class AcquireLeaseResponse(_message.Message):
+    __slots__ = ("lease", "seconds", "address")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    seconds: float
+    address: str
+    def __init__(self, lease: _Optional[str] = ..., seconds: _Optional[float] = ..., address: _Optional[str] = ...) -> None: ...
+
+class RenewLeaseRequest(_message.Message):
+    __slots__ = ("lease", "free_handles", "abandoned_request_ids")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    FREE_HANDLES_FIELD_NUMBER: _ClassVar[int]
+    ABANDONED_REQUEST_IDS_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    free_handles: _containers.RepeatedScalarFieldContainer[str]
+    abandoned_request_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, lease: _Optional[str] = ..., free_handles: _Optional[_Iterable[str]] = ..., abandoned_request_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RenewLeaseResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ReleaseLeaseRequest(_message.Message):
+    __slots__ = ("lease",)
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    def __init__(self, lease: _Optional[str] = ...) -> None: ...
+
+class ReleaseLeaseResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class DataType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    DATA_TYPE_UNSPECIFIED: _ClassVar[DataType]
+    DATA_TYPE_FLOAT32: _ClassVar[DataType]
+    DATA_TYPE_FLOAT16: _ClassVar[DataType]
+    DATA_TYPE_BFLOAT16: _ClassVar[DataType]
+    DATA_TYPE_FLOAT64: _ClassVar[DataType]
+    DATA_TYPE_INT8: _ClassVar[DataType]
+    DATA_TYPE_INT16: _ClassVar[DataType]
+    DATA_TYPE_INT32: _ClassVar[DataType]
+    DATA_TYPE_INT64: _ClassVar[DataType]
+    DATA_TYPE_UINT8: _ClassVar[DataType]
+DATA_TYPE_UNSPECIFIED: DataType
+DATA_TYPE_FLOAT32: DataType
+DATA_TYPE_FLOAT16: DataType
+DATA_TYPE_BFLOAT16: DataType
+DATA_TYPE_FLOAT64: DataType
+DATA_TYPE_INT8: DataType
+DATA_TYPE_INT16: DataType
+DATA_TYPE_INT32: DataType
+DATA_TYPE_INT64: DataType
+DATA_TYPE_UINT8: DataType
+
+class TensorType(_message.Message):
+    __slots__ = ("dtype", "shape")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    dtype: DataType
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, dtype: _Optional[_Union[DataType, str]] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...

@@ -1,0 +1,64 @@
+"""The stable reasons of errors, and the trailer that carries them."""
+
+import enum
+from collections.abc import Iterable
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from opwire._wire import messages
+
+_TRAILER = "grpc-status-details-bin"
+_DOMAIN = "opwire"
+_Code = grpc.StatusCode
+
+
+class Reason(enum.Enum):
+    """docs/protocol.md explains each. Only names travel; the numbers keep the members apart."""
+
+    MALFORMED_REQUEST = 1, _Code.INVALID_ARGUMENT
+    BAD_ARGUMENT = 2, _Code.INVALID_ARGUMENT
+    NO_ALGORITHM = 3, _Code.INVALID_ARGUMENT
+    UNKNOWN_FEATURE = 4, _Code.UNIMPLEMENTED
+    BAD_CREDENTIALS = 5, _Code.UNAUTHENTICATED
+    UNKNOWN_HANDLE = 6, _Code.NOT_FOUND
+    UNKNOWN_LEASE = 7, _Code.NOT_FOUND
+    RESULT_NEEDS_STREAM = 8, _Code.RESOURCE_EXHAUSTED
+    MEMORY_LIMIT = 9, _Code.RESOURCE_EXHAUSTED
+    WORK_LIMIT = 10, _Code.RESOURCE_EXHAUSTED
+    COUNT_LIMIT = 11, _Code.RESOURCE_EXHAUSTED
+    OUT_OF_MEMORY = 12, _Code.RESOURCE_EXHAUSTED
+    OVERLOADED = 13, _Code.RESOURCE_EXHAUSTED
+    NOT_READY = 14, _Code.UNAVAILABLE
+    DEVICE_FAULT = 15, _Code.UNAVAILABLE
+    STALLED = 16, _Code.DEADLINE_EXCEEDED
+    EXPIRED = 17, _Code.DEADLINE_EXCEEDED
+    INTERNAL = 18, _Code.INTERNAL
+
+    @property
+    def code(self) -> grpc.StatusCode:
+        return self.value[1]
+
+
+def trailers(reason: Reason, message: str, call_id: str) -> tuple[tuple[str, bytes], ...]:
+    status = messages.Status(code=reason.code.value[0], message=message)
+    info = messages.ErrorInfo(reason=reason.name, domain=_DOMAIN, metadata={"call_id": call_id})
+    status.details.add(
+        type_url=f"type.googleapis.com/{info.DESCRIPTOR.full_name}", value=info.SerializeToString()
+    )
+    return ((_TRAILER, status.SerializeToString()),)
+
+
+def error_info(metadata: Iterable[Any] | None) -> messages.ErrorInfo:
+    """What an opwire server said of an error. Empty if the error came from gRPC or a proxy."""
+    try:
+        status = messages.Status.FromString(dict(metadata or ()).get(_TRAILER, b""))
+        for detail in status.details:
+            if detail.type_url.endswith(".ErrorInfo"):
+                info = messages.ErrorInfo.FromString(detail.value)
+                if info.domain == _DOMAIN:
+                    return info
+    except DecodeError:
+        pass
+    return messages.ErrorInfo()
