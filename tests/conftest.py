@@ -1,7 +1,9 @@
 import hypothesis
 import pytest
 
-from tests.support.backends import Backend
+import opwire
+from tests.support.backends import Backend, cuda_device
+from tests.support.servers import running
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -35,3 +37,35 @@ def cuda():
 def backend(request):
     """Each device in turn."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def cpu_server():
+    with running("cpu") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def emulated_server():
+    with running("emulated") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cuda_server():
+    cuda_device()  # Skips where there is none.
+    with running("cuda") as server:
+        yield server
+
+
+@pytest.fixture
+def client(cpu_server):
+    with opwire.Client(cpu_server.address) as connected:
+        yield connected
+
+
+@pytest.fixture(params=["cpu", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+def any_client(request):
+    """A client of a server on each device in turn."""
+    with opwire.Client(request.getfixturevalue(f"{request.param}_server").address) as connected:
+        yield connected

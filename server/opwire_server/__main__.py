@@ -1,0 +1,3 @@
+from opwire_server._cli import main
+
+main()

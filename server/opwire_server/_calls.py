@@ -1,0 +1,30 @@
+"""What is known of one call, for its log line and the metrics."""
+
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from opwire_server._ledger import Account
+
+
+@dataclass
+class Call:
+    method: str
+    deadline: float | None = None
+    account: Account | None = None  # None until the caller is known.
+    operator: str = "none"
+    code: str = "OK"
+    reason: str = ""
+    error: str = ""
+    received_bytes: int = 0
+    sent_bytes: int = 0
+    queue_seconds: float = 0.0
+    transfer_seconds: float = 0.0
+    device_seconds: float = 0.0
+    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    start: float = field(default_factory=time.monotonic)
+
+    @property
+    def caller(self) -> Account:
+        assert self.account is not None
+        return self.account

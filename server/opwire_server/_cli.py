@@ -1,0 +1,106 @@
+"""The `opwire-server` command."""
+
+import argparse
+import asyncio
+import ctypes
+import gc
+import json
+import logging
+import os
+import re
+import secrets
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from opwire import __version__
+from opwire_server._errors import StartError
+from opwire_server._logs import log_to_stderr
+from opwire_server._server import Server
+from opwire_server._settings import Settings, flag, read_settings
+from opwire_server._tenants import NAME_RULE, digest, is_valid_name
+
+# Between failing health checks and refusing calls, so that balanced clients move on first.
+_NOTICE_SECONDS = 0.5
+# glibc's mallopt: message buffers are then reused, rather than mapped and faulted in anew.
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
+_MALLOC_OPTIONS = {
+    _M_TRIM_THRESHOLD: 128 << 20,
+    _M_TOP_PAD: 16 << 20,
+    _M_MMAP_THRESHOLD: 32 << 20,
+    _M_ARENA_MAX: 2,
+}
+
+
+def main(
+    arguments: Sequence[str] | None = None, create: Callable[[Settings], Server] = Server
+) -> NoReturn:
+    parser = _parser()
+    flags = vars(parser.parse_args(arguments))
+    try:
+        if flags.pop("command") == "token":
+            print(_new_token(flags["name"]))
+            sys.exit(0)
+        settings = read_settings(**flags)
+    except ValueError as error:
+        parser.exit(2, f"opwire-server: {error}\n")
+    log_to_stderr(settings.log_level)
+    _tune_allocator()
+    try:
+        status = asyncio.run(_serve(create, settings))
+    except StartError as error:
+        print(f"opwire-server: {error}", file=sys.stderr)
+        status = 1
+    logging.shutdown()
+    if status:
+        os._exit(status)  # A thread that is stuck in a broken device would block a normal exit.
+    sys.exit(0)
+
+
+async def _serve(create: Callable[[Settings], Server], settings: Settings) -> int:
+    server = create(settings)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, server.stop, _NOTICE_SECONDS)
+    # The compilers leave so many objects that scanning them would pause calls noticeably.
+    await server.serve(on_ready=gc.freeze)
+    return 1 if server.fault or server.pipeline.launcher.stuck else 0
+
+
+def _tune_allocator() -> None:
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, value in _MALLOC_OPTIONS.items():
+            mallopt(option, value)
+
+
+def _new_token(name: str) -> str:
+    if not is_valid_name(name):
+        raise ValueError(f"the tenant name {name!r} must be {NAME_RULE}")
+    token = f"opw_{secrets.token_urlsafe(32)}"
+    key = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)
+    return (
+        f"Give this token to the tenant. It is not shown again:\n\n{token}\n\n"
+        f'Add this to the tenants file:\n\n[tenants.{key}]\ntoken_sha256 = "{digest(token)}"'
+    )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="opwire-server",
+        description="Serves tensor operators over gRPC.",
+        epilog="Each flag is also a variable: --memory-limit is OPWIRE_MEMORY_LIMIT.",
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,  # An abbreviation that works today would break with the next flag.
+    )
+    parser.add_argument("--version", action="version", version=f"opwire-server {__version__}")
+    for name, field in Settings.model_fields.items():
+        if field.annotation is bool:
+            parser.add_argument(flag(name), action="store_true", help=field.description)
+        else:
+            default = "" if field.default is None else f" Default: {field.default}."
+            parser.add_argument(flag(name), metavar="VALUE", help=f"{field.description}{default}")
+    commands = parser.add_subparsers(dest="command", metavar="[token NAME]")
+    parser.set_defaults(command=None)
+    token = commands.add_parser("token", help="print a new token, and its entry for --tenants")
+    token.add_argument("name", help="the tenant")
+    return parser

@@ -1,0 +1,31 @@
+"""Why a call fails, or a server does not start."""
+
+from opwire._wire.status import Reason
+from opwire_kernels import errors
+
+_KERNEL_REASONS = {
+    errors.RejectedError: Reason.BAD_ARGUMENT,
+    errors.NoAlgorithmError: Reason.NO_ALGORITHM,
+    errors.OutOfMemoryError: Reason.OUT_OF_MEMORY,
+    errors.DeviceFaultError: Reason.DEVICE_FAULT,
+}
+
+
+class StartError(RuntimeError):
+    """The text tells the operator what to change."""
+
+
+class CallError(Exception):
+    """The text goes to the caller, so it holds nothing of any other tenant."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+def malformed(message: str) -> CallError:
+    return CallError(Reason.MALFORMED_REQUEST, message)
+
+
+def from_kernel(error: errors.KernelError, subject: str) -> CallError:
+    return CallError(_KERNEL_REASONS.get(type(error), Reason.INTERNAL), f"{subject}: {error}")

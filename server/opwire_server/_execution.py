@@ -1,0 +1,204 @@
+"""One program's way from its plan to its results: admit, receive, execute, send."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from opwire._wire import framing, messages
+from opwire._wire.status import Reason
+from opwire_kernels.engine import Engine
+from opwire_kernels.errors import KernelError
+from opwire_server import _requests as requests
+from opwire_server._admission import Admission, Claim
+from opwire_server._calls import Call
+from opwire_server._errors import CallError, from_kernel, malformed
+from opwire_server._launcher import Checkpoint, Job, Launcher
+from opwire_server._planning import ProgramPlan, Step
+from opwire_server._store import Lease, Store, Stored
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Machinery:
+    engine: Engine[Any]
+    admission: Admission
+    store: Store
+    launcher: Launcher
+    copiers: Executor
+
+
+class Execution:
+    """A context manager. Leaving it gives back all but what `keep_results` has stored."""
+
+    def __init__(
+        self, machinery: Machinery, call: Call, request: messages.ExecuteRequest, plan: ProgramPlan
+    ) -> None:
+        self.plan = plan
+        self._machinery = machinery
+        self._device = machinery.engine.device
+        self._call = call
+        self._request = request
+        self._values: dict[str, Any] = {}
+        self._held: dict[str, Stored] = {}
+        self._lease: Lease | None = None
+        self._handles: list[str] = []
+        self._claim: Claim | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._values.clear()
+        if self._claim is not None:
+            self._machinery.admission.release(self._claim)
+        for stored in self._held.values():
+            self._machinery.store.let_go(stored)
+
+    def check_data(self, data: Sequence[memoryview]) -> None:
+        subjects, specs = self.plan.program.input_subjects, self.plan.specs
+        requests.check_data([(subjects[name], specs[name]) for name in self.plan.uploads], data)
+
+    def apply(self, host_memory: int, waiting_bytes: int) -> bool:
+        """Asks for all that the program needs. Returns False if it must `wait_for_admission`."""
+        self._hold_stored_inputs()
+        self._name_handles()
+        plan, account = self.plan, self._call.caller
+        self._claim = Claim(account, plan.peak_memory, host_memory, plan.subject, waiting_bytes)
+        self._machinery.admission.request(self._claim)
+        return self._claim.granted
+
+    async def wait_for_admission(self) -> None:
+        assert self._claim is not None
+        try:
+            await self._machinery.admission.wait(self._claim)
+        finally:
+            self._call.queue_seconds += time.monotonic() - self._claim.since
+
+    async def receive(self, next_chunk: Callable[[], Awaitable[memoryview | None]]) -> None:
+        """Copies chunks straight into device memory, until every input is whole."""
+        for name in self.plan.uploads:
+            spec, subject = self.plan.specs[name], self.plan.program.input_subjects[name]
+            self._values[name] = await self._copy(self._allocate, name)
+            filled = 0
+            while filled < spec.nbytes:
+                chunk = await next_chunk()
+                if chunk is None or filled + len(chunk) > spec.nbytes:
+                    raise malformed(
+                        f"{subject} came with {filled + len(chunk or b'')} bytes; "
+                        f"{spec.dtype} of shape {spec.shape} needs {spec.nbytes}"
+                    )
+                await self._copy(self._device.write, self._values[name], filled, chunk)
+                filled += len(chunk)
+                self._call.received_bytes += len(chunk)
+
+    async def run(
+        self, data: Sequence[memoryview] = (), *, download: bool = False
+    ) -> list[memoryview]:
+        """Small data rides along in the same job, which spares it two thread switches."""
+        results: list[memoryview] = []
+
+        def work(checkpoint: Checkpoint) -> None:
+            for name, payload in zip(self.plan.uploads, data, strict=False):
+                self._values[name] = self._allocate(name)
+                self._device.write(self._values[name], 0, payload)
+            for position, step in enumerate(self.plan.steps):
+                if position:
+                    checkpoint()
+                self._run_step(step, checkpoint)
+            for name in self.plan.downloads if download else ():
+                results.append(
+                    self._device.read(self._values[name], 0, self.plan.specs[name].nbytes)
+                )
+
+        call, start = self._call, time.monotonic()
+        job = Job(call.caller, work, call.deadline)
+        try:
+            await self._machinery.launcher.run(job)
+        finally:
+            call.device_seconds += job.device_seconds
+            call.queue_seconds += time.monotonic() - start - job.device_seconds
+        call.received_bytes += sum(map(len, data))
+        call.sent_bytes += sum(map(len, results))
+        return results
+
+    def describe_results(self) -> messages.ExecuteResponse:
+        response, handles = messages.ExecuteResponse(), iter(self._handles)
+        for name, keep in self.plan.program.results:
+            kind = requests.write_type(self.plan.specs[name])
+            response.outputs.add(type=kind, handle=next(handles) if keep else None)
+        return response
+
+    async def result_chunks(self) -> AsyncIterator[memoryview]:
+        assert self._claim is not None
+        # A slow reader holds only what is still in memory.
+        live = sum(self.plan.specs[name].nbytes for name in self._values.keys() - self._held.keys())
+        self._machinery.admission.shrink(self._claim, live)
+        for name in self.plan.downloads:
+            total = self.plan.specs[name].nbytes
+            for start in range(0, total, framing.CHUNK_BYTES):
+                size = min(framing.CHUNK_BYTES, total - start)
+                if self._device.kind == "cpu":  # Only a view.
+                    yield self._device.read(self._values[name], start, size)
+                else:
+                    yield await self._copy(self._device.read, self._values[name], start, size)
+                self._call.sent_bytes += size
+
+    def keep_results(self) -> None:
+        """The last thing that a call does, so that a failed one keeps nothing."""
+        if self._lease is None:
+            return
+        tensors = {
+            name: self._held.get(name)
+            or Stored(self._values[name], self.plan.specs[name], self._call.caller)
+            for name in self.plan.kept
+        }
+        by_handle = dict(zip(self._handles, map(tensors.__getitem__, self.plan.kept), strict=True))
+        self._machinery.store.keep(self._lease, self._request.request_id, by_handle)
+
+    def _hold_stored_inputs(self) -> None:
+        for name, handle in self._request.handles.items():
+            spec, subject = self.plan.specs[name], self.plan.program.input_subjects[name]
+            self._held[name] = stored = self._machinery.store.hold(
+                self._call.caller, handle, subject
+            )
+            if stored.spec != spec:
+                raise CallError(
+                    Reason.BAD_ARGUMENT,
+                    f"{subject} is declared as {spec.dtype} {spec.shape}, "
+                    f"but its handle holds {stored.spec.dtype} {stored.spec.shape}",
+                )
+            self._values[name] = stored.tensor
+
+    def _name_handles(self) -> None:
+        if not self.plan.kept:
+            return
+        request, store = self._request, self._machinery.store
+        if not request.lease:
+            raise malformed("a result is to be kept, but lease is empty; AcquireLease gives one")
+        self._lease = store.renew(self._call.caller, request.lease)
+        program = request.program.SerializeToString(deterministic=True)
+        self._handles = store.name_handles(
+            self._lease, request.request_id, program, len(self.plan.kept)
+        )
+
+    def _allocate(self, name: str) -> Any:
+        return self._device.allocate(self.plan.specs[name], lasting=name in self.plan.kept)
+
+    def _run_step(self, step: Step, checkpoint: Checkpoint) -> None:
+        node = step.node
+        inputs = [None if name is None else self._values[name] for name in node.inputs]
+        lasting = [position for position, name in enumerate(node.outputs) if name in self.plan.kept]
+        try:
+            outputs = self._machinery.engine.run(step.plan, inputs, checkpoint, lasting)
+        except KernelError as error:
+            raise from_kernel(error, node.subject) from error
+        self._values.update(zip(node.outputs, outputs, strict=True))
+        for name in step.last_uses:
+            del self._values[name]
+
+    def _copy(self, function: Callable[..., _Result], *arguments: Any) -> Awaitable[_Result]:
+        return asyncio.wrap_future(self._machinery.copiers.submit(function, *arguments))

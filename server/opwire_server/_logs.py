@@ -1,0 +1,58 @@
+"""The log: one JSON object per line, so that no text in it can pass for another line."""
+
+import datetime
+import json
+import logging
+import time
+
+from opwire_server._calls import Call
+
+_calls = logging.getLogger("opwire.calls")
+
+
+def log_call(call: Call, *, routine: bool) -> None:
+    level = logging.DEBUG if routine and call.code == "OK" else logging.INFO
+    if not _calls.isEnabledFor(level):
+        return
+    fields = {
+        "call_id": call.id,
+        "method": call.method,
+        "tenant": call.account.tenant.name if call.account else None,
+        "operator": call.operator,
+        "code": call.code,
+        "ms": _milliseconds(time.monotonic() - call.start),
+        "queue_ms": _milliseconds(call.queue_seconds),
+        "transfer_ms": _milliseconds(call.transfer_seconds),
+        "device_ms": _milliseconds(call.device_seconds),
+        "received_bytes": call.received_bytes,
+        "sent_bytes": call.sent_bytes,
+    }
+    if call.reason:
+        fields |= {"reason": call.reason, "error": call.error}
+    _calls.log(level, "call", extra={"fields": fields})
+
+
+def log_to_stderr(level: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonFormatter())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.getLogger("opwire").setLevel(level.upper())
+    logging.captureWarnings(True)
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.datetime.fromtimestamp(record.created, datetime.UTC)
+        line = {
+            "time": moment.isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def _milliseconds(seconds: float) -> float:
+    return round(seconds * 1000, 3)

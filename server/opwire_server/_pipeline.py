@@ -1,0 +1,156 @@
+"""The one path through the server, which every front end takes."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from opwire._wire import messages
+from opwire._wire.sizes import format_size
+from opwire._wire.status import Reason
+from opwire_kernels.engine import Engine
+from opwire_server._admission import Admission
+from opwire_server._calls import Call
+from opwire_server._errors import CallError
+from opwire_server._execution import Execution, Machinery
+from opwire_server._launcher import Launcher
+from opwire_server._ledger import Ledger
+from opwire_server._limits import Limits
+from opwire_server._planning import Planner, ProgramPlan
+from opwire_server._settings import Settings
+from opwire_server._store import Store
+from opwire_server._tenants import Tenant
+
+_COPY_THREADS = 2
+
+
+class Pipeline:
+    def __init__(
+        self,
+        engine: Engine[Any],
+        settings: Settings,
+        limits: Limits,
+        on_fault: Callable[[str], None],
+    ) -> None:
+        self.engine = engine
+        self.settings = settings
+        self.limits = limits
+        self.on_fault = on_fault
+        self.ledger = Ledger(limits)
+        self.admission = Admission(self.ledger, settings.wait_limit)
+        self.store = Store(self.ledger, settings.lease, self.admission.dispatch)
+        self.launcher = Launcher()
+        self.copiers = ThreadPoolExecutor(_COPY_THREADS, "opwire-copy")
+        self.last_work = 0.0
+        self._machinery = Machinery(engine, self.admission, self.store, self.launcher, self.copiers)
+        self._planner = Planner(engine, limits)
+        self._started = asyncio.Event()
+        self._refusal: CallError | None = None
+        self._calls = 0
+        self._no_calls = asyncio.Event()
+        self._no_calls.set()
+
+    def open(self) -> None:
+        self._started.set()
+
+    def refuse_new_calls(self, why: str) -> None:
+        """Those that wait for admission are turned away too; they can be retried elsewhere."""
+        self._refusal = CallError(Reason.NOT_READY, why)
+        self._started.set()
+        self.admission.refuse_waiting(self._refusal)
+
+    async def finish_calls(self, seconds: float) -> bool:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._no_calls.wait(), seconds)
+        return not self._calls
+
+    def close(self) -> None:
+        self.store.end_leases(lambda lease: True)
+        self._planner.close()
+        self.launcher.close()
+        self.copiers.shutdown(wait=not self.launcher.stuck, cancel_futures=True)
+
+    def begin(self, call: Call, tenant: Tenant) -> None:
+        """`end` must follow, even if this raises."""
+        call.account = account = self.ledger.account(tenant)
+        account.calls += 1
+        self._calls += 1
+        self._no_calls.clear()
+
+    def end(self, call: Call) -> None:
+        if call.account is None:
+            return
+        call.account.calls -= 1
+        self._calls -= 1
+        if not self._calls:
+            self._no_calls.set()
+        if call.device_seconds:
+            self.last_work = time.monotonic()
+
+    def check_load(self, call: Call) -> None:
+        """For calls that bring work. Leases and info are answered however busy their tenant is."""
+        self.check_open()
+        if call.caller.calls > self.limits.calls_per_tenant:
+            raise CallError(
+                Reason.OVERLOADED,
+                f"the tenant has {self.limits.calls_per_tenant} calls in flight, the limit",
+            )
+
+    def check_open(self) -> None:
+        if self._refusal is not None:
+            raise CallError(self._refusal.reason, str(self._refusal))
+
+    async def wait_until_started(self) -> None:
+        if not self._started.is_set():
+            try:
+                await asyncio.wait_for(self._started.wait(), self.settings.wait_limit)
+            except TimeoutError:
+                raise CallError(
+                    Reason.NOT_READY, "the server is still compiling its kernels"
+                ) from None
+
+    async def plan(
+        self, call: Call, program: messages.Program, stored_inputs: frozenset[str]
+    ) -> ProgramPlan:
+        call.operator = _label(program)
+        await self.wait_until_started()
+        self.check_load(call)
+        plan = await self._planner.plan(program, stored_inputs)
+        self.check_open()
+        return plan
+
+    async def prepare(self, call: Call, request: messages.ExecuteRequest) -> Execution:
+        plan = await self.plan(call, request.program, frozenset(request.handles))
+        return Execution(self._machinery, call, request, plan)
+
+    async def execute(
+        self,
+        call: Call,
+        request: messages.ExecuteRequest,
+        data: Sequence[memoryview],
+        result_limit: int,
+    ) -> tuple[messages.ExecuteResponse, list[memoryview]]:
+        """Runs a program whose data came in one message, and whose results leave in one."""
+        with await self.prepare(call, request) as execution:
+            plan = execution.plan
+            execution.check_data(data)
+            if plan.download_bytes > result_limit:
+                raise self.ledger.refusal(call.caller, plan.peak_memory, plan.subject) or CallError(
+                    Reason.RESULT_NEEDS_STREAM,
+                    f"{plan.subject} returns {format_size(plan.download_bytes)}, and one message "
+                    f"holds {format_size(result_limit)}; use opwire's ExecuteStream",
+                )
+            if not execution.apply(plan.upload_bytes + plan.download_bytes, plan.upload_bytes):
+                await execution.wait_for_admission()
+            results = await execution.run(data, download=True)
+            execution.keep_results()
+            return execution.describe_results(), results
+
+
+def _label(program: messages.Program) -> str:
+    """What logs and metrics call a program: one of a fixed set."""
+    if len(program.nodes) == 1:
+        return program.nodes[0].WhichOneof("operator") or "none"
+    return "graph" if program.nodes else "transfer"

@@ -1,0 +1,173 @@
+"""From a program to its steps, peak memory and work, using shapes and dtypes alone."""
+
+import asyncio
+import dataclasses
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from cachetools import LRUCache
+
+from opwire._wire import messages
+from opwire._wire.parameters import brief
+from opwire._wire.status import Reason
+from opwire_kernels import engine
+from opwire_kernels.errors import KernelError
+from opwire_kernels.tensors import TensorSpec
+from opwire_server import _requests as requests
+from opwire_server._errors import CallError, from_kernel, malformed
+from opwire_server._limits import Limits
+from opwire_server._programs import Node, Program, read_program
+
+_CACHED_PROGRAM_BYTES = 1 << 20  # Their plans take some twenty times as much.
+_MAX_INLINE_PROGRAM_BYTES = 2048  # A longer program would hold up the event loop.
+
+
+@dataclass(frozen=True)
+class Step:
+    node: Node
+    plan: engine.Plan
+    last_uses: tuple[str, ...]  # Values that nothing needs after this step.
+
+
+@dataclass(frozen=True)
+class ProgramPlan:
+    program: Program
+    specs: Mapping[str, TensorSpec]  # Of every value.
+    stored_inputs: frozenset[str]
+    steps: tuple[Step, ...]
+
+    @cached_property
+    def uploads(self) -> list[str]:
+        return [name for name in self.program.inputs if name not in self.stored_inputs]
+
+    @cached_property
+    def downloads(self) -> list[str]:
+        return [name for name, keep in self.program.results if not keep]
+
+    @cached_property
+    def kept(self) -> list[str]:
+        return [name for name, keep in self.program.results if keep]
+
+    @cached_property
+    def upload_bytes(self) -> int:
+        return sum(self.specs[name].nbytes for name in self.uploads)
+
+    @cached_property
+    def download_bytes(self) -> int:
+        return sum(self.specs[name].nbytes for name in self.downloads)
+
+    @cached_property
+    def work(self) -> int:
+        return sum(step.plan.problem.work for step in self.steps if not step.plan.empty)
+
+    @cached_property
+    def peak_memory(self) -> int:
+        """Stored inputs are paid for already."""
+        peak = live = self.upload_bytes
+        for step in self.steps:
+            live += sum(self.specs[name].nbytes for name in step.node.outputs)
+            peak = max(peak, live + step.plan.workspace)
+            freed = set(step.last_uses) - self.stored_inputs
+            live -= sum(self.specs[name].nbytes for name in freed)
+        return peak
+
+    @cached_property
+    def subject(self) -> str:
+        """What errors call the program."""
+        if len(self.steps) == 1:
+            return self.steps[0].node.subject
+        return f"the graph of {len(self.steps)} nodes" if self.steps else "the transfer"
+
+    def describe(self) -> messages.PlanResponse:
+        nodes = [
+            messages.NodePlan(
+                name=step.node.name,
+                operator=step.node.operator.name,
+                outputs=[requests.write_type(spec) for spec in step.plan.problem.outputs],
+                algorithm=step.plan.algorithm_name,
+                usable_algorithms=step.plan.usable_algorithms,
+                workspace=step.plan.workspace,
+            )
+            for step in self.steps
+        ]
+        return messages.PlanResponse(peak_memory=self.peak_memory, work=self.work, nodes=nodes)
+
+
+class Planner:
+    def __init__(self, operators: engine.Engine[Any], limits: Limits) -> None:
+        self._engine = operators
+        self._limits = limits
+        self._cache: LRUCache[object, tuple[ProgramPlan, int]] = LRUCache(
+            _CACHED_PROGRAM_BYTES, getsizeof=lambda entry: entry[1]
+        )
+        self._thread = ThreadPoolExecutor(1, "opwire-planner")
+
+    async def plan(self, message: messages.Program, stored_inputs: frozenset[str]) -> ProgramPlan:
+        serialized = message.SerializeToString(deterministic=True)
+        signature = serialized, stored_inputs
+        if cached := self._cache.get(signature):
+            return cached[0]
+        if len(serialized) <= _MAX_INLINE_PROGRAM_BYTES:
+            plan = self._plan(message, stored_inputs)
+        else:
+            plan = await asyncio.wrap_future(
+                self._thread.submit(self._plan, message, stored_inputs)
+            )
+        self._cache[signature] = plan, len(serialized)
+        return plan
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def _plan(self, message: messages.Program, stored_inputs: frozenset[str]) -> ProgramPlan:
+        program = read_program(message, self._engine.operators, self._limits)
+        if strays := stored_inputs - program.inputs.keys():
+            raise malformed(f"there is a handle for {brief(min(strays))}, which is no input")
+        last_uses, read = _liveness(program)
+        specs = dict(program.inputs)
+        steps = []
+        for node, released in zip(program.nodes, last_uses, strict=True):
+            node_plan = self._plan_node(node, specs, read)
+            specs.update(zip(node.outputs, node_plan.problem.outputs, strict=True))
+            if released is not None:
+                steps.append(Step(node, node_plan, released))
+        plan = ProgramPlan(program, specs, stored_inputs, tuple(steps))
+        if plan.work > self._limits.work and plan.peak_memory <= self._limits.memory_bytes:
+            raise CallError(
+                Reason.WORK_LIMIT,
+                f"{plan.subject} needs {plan.work:.2e} units of work (multiply-adds); the limit "
+                f"for one call is {self._limits.work:.2e} (--work-limit). Split the call",
+            )
+        return plan
+
+    def _plan_node(
+        self, node: Node, specs: Mapping[str, TensorSpec], read: set[str]
+    ) -> engine.Plan:
+        inputs = [None if name is None else specs[name] for name in node.inputs]
+        outputs = zip(node.operator.outputs, node.outputs, strict=True)
+        unused = frozenset(output for output, value in outputs if value not in read)
+        options = dataclasses.replace(node.options, unused_outputs=unused)
+        try:
+            plan = self._engine.plan(node.operator.name, inputs, node.parameters, options)
+        except KernelError as error:
+            raise from_kernel(error, node.subject) from None
+        for spec in plan.problem.outputs:
+            requests.check_extent(spec, f"{node.subject}: the result")
+        return plan
+
+
+def _liveness(program: Program) -> tuple[Sequence[tuple[str, ...] | None], set[str]]:
+    """The values that die with each node (None if it need not run), and all that are read."""
+    read = {name for name, _ in program.results}
+    last_uses: list[tuple[str, ...] | None] = []
+    for node in reversed(program.nodes):
+        if read.isdisjoint(node.outputs):
+            last_uses.append(None)
+            continue
+        inputs = {name for name in node.inputs if name is not None}
+        last_uses.append(tuple((inputs | set(node.outputs)) - read))
+        read |= inputs
+    return last_uses[::-1], read

@@ -1,0 +1,189 @@
+"""A server's life: bind, check the device, serve, drain."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any
+
+import grpc
+
+from opwire import __version__
+from opwire._wire.framing import MAX_MESSAGE_BYTES
+from opwire_kernels.algorithms import DEFAULT_WORKSPACE_BUDGET
+from opwire_kernels.devices.base import Device
+from opwire_kernels.devices.selection import open_device
+from opwire_kernels.engine import Engine
+from opwire_kernels.errors import DeviceUnavailableError
+from opwire_kernels.selfcheck import withdraw_wrong_algorithms
+from opwire_server import _ports as ports
+from opwire_server._access import Access
+from opwire_server._errors import StartError
+from opwire_server._health import Health
+from opwire_server._housekeeping import Housekeeping
+from opwire_server._limits import derive_limits
+from opwire_server._metrics import Metrics
+from opwire_server._pipeline import Pipeline
+from opwire_server._reflection import add_reflection
+from opwire_server._rpc import Rpcs
+from opwire_server._service import Service
+from opwire_server._settings import Settings, flag
+from opwire_server._values import Address
+
+_FLUSH_SECONDS = 5.0  # For replies that are written, but not yet delivered.
+_FAULT_GRACE_SECONDS = 1.0
+_log = logging.getLogger("opwire.server")
+
+
+class Server:
+    """Lives on one event loop. It owns the device, also one that it is given."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        device: Device[Any] | None = None,
+        check: Callable[[Engine[Any]], None] = withdraw_wrong_algorithms,
+    ) -> None:
+        self.addresses: dict[str, Address] = {}  # By setting, with the ports that were chosen.
+        self.fault: str | None = None
+        self._settings = settings
+        self._access = Access(settings)
+        self._check = check
+        self._stop = asyncio.Event()
+        self._notice_seconds = 0.0
+        self._drain_seconds = settings.drain_limit
+        self._grpc_servers: list[grpc.aio.Server] = []
+        device = device or _open(settings.device)
+        limits = derive_limits(settings, device)
+        # Small enough that chunked operators leave most of the memory to tensors.
+        engine = Engine(device, min(DEFAULT_WORKSPACE_BUDGET, limits.memory_bytes // 8))
+        self._health = Health()
+        self.pipeline = Pipeline(engine, settings, limits, self._on_fault)
+        self._metrics = Metrics(self.pipeline, self._access, lambda: self._health.ready)
+
+    async def serve(self, on_ready: Callable[[], object] = lambda: None) -> None:
+        """Returns after `stop`, or a device fault. Raises StartError."""
+        housekeeping = asyncio.create_task(Housekeeping(self.pipeline, self._access).run())
+        checked = False
+        try:
+            await self._listen()
+            if checked := await self._check_device():
+                self._turn_ready()
+                on_ready()
+                await self._stop.wait()
+        finally:
+            await self._drain()
+            housekeeping.cancel()
+            self._metrics.stop()
+            self._health.stop_probes()
+            self.pipeline.close()
+            if checked and not self.pipeline.launcher.stuck:  # Otherwise a thread may be using it.
+                self.pipeline.engine.device.close()
+
+    def stop(self, notice_seconds: float = 0.0) -> None:
+        """`notice_seconds` pass between failing health and refusing calls, for clients to move."""
+        self._notice_seconds = notice_seconds
+        self._stop.set()
+
+    async def _listen(self) -> None:
+        settings = self._settings
+        rpcs = Rpcs(self.pipeline, self._access, self._metrics)
+        server = ports.new_server(rpcs.interceptors(), MAX_MESSAGE_BYTES)
+        server.add_generic_rpc_handlers([Service(self.pipeline).handlers(rpcs)])
+        self._health.add_to(server)
+        add_reflection(server)
+        await self._start(server, "listen", settings.listen)
+        if settings.health_listen:
+            self.addresses["health_listen"] = self._health.serve_probes(settings.health_listen)
+        if settings.metrics_listen:
+            self.addresses["metrics_listen"] = self._metrics.serve(settings.metrics_listen)
+
+    async def _start(self, server: grpc.aio.Server, setting: str, address: Address) -> None:
+        certificates = self._access.certificates
+        credentials = certificates.credentials() if certificates else None
+        self.addresses[setting] = ports.bind(server, address, flag(setting), credentials)
+        await server.start()
+        self._grpc_servers.append(server)
+
+    async def _check_device(self) -> bool:
+        """Returns False if the server was stopped meanwhile."""
+        engine = self.pipeline.engine
+        _log.info(
+            "checking the kernels on %s; a first start also compiles them", engine.device.name
+        )
+        checking = asyncio.wrap_future(_on_daemon_thread(lambda: self._check(engine)))
+        stopping: asyncio.Future[Any] = asyncio.ensure_future(self._stop.wait())
+        await asyncio.wait([checking, stopping], return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        if checking.cancel():
+            return False
+        with _as_start_error():
+            checking.result()
+        for (operator, algorithm), failure in engine.withdrawn.items():
+            _log.error("withdrew algorithm %s of %s: %s", algorithm, operator, failure)
+        return True
+
+    def _turn_ready(self) -> None:
+        self.pipeline.open()
+        self._health.set(ready=True, alive=True)
+        device = self.pipeline.engine.device
+        fields = {
+            "version": __version__,
+            "device": device.name,
+            "hardware": device.description,
+            "memory_limit": self.pipeline.limits.memory_bytes,
+            **{setting: str(address) for setting, address in self.addresses.items()},
+        }
+        _log.info("ready", extra={"fields": fields})
+
+    def _on_fault(self, description: str) -> None:
+        if self.fault is None:
+            _log.critical("the device is broken, so the server is stopping: %s", description)
+            self.fault = description
+            self._health.set(ready=False, alive=False)
+            self.pipeline.refuse_new_calls("the server's device is broken, and it is restarting")
+            self._drain_seconds = _FAULT_GRACE_SECONDS
+            self.stop(_FAULT_GRACE_SECONDS)
+
+    async def _drain(self) -> None:
+        self._health.set(ready=False, alive=self.fault is None)
+        await asyncio.sleep(self._notice_seconds)
+        self.pipeline.refuse_new_calls("the server is shutting down")
+        if not await self.pipeline.finish_calls(self._drain_seconds):
+            _log.warning("cancelling the calls that did not finish in %g s", self._drain_seconds)
+        self._health.end_watches()
+        grace = min(_FLUSH_SECONDS, self._drain_seconds)
+        await asyncio.gather(*(server.stop(grace) for server in self._grpc_servers))
+        # Cancelled calls still have to let go of the device.
+        if not await self.pipeline.finish_calls(grace):
+            self.pipeline.launcher.give_up()
+
+
+def _open(name: str) -> Device[Any]:
+    with _as_start_error():
+        return open_device(name)
+
+
+@contextlib.contextmanager
+def _as_start_error() -> Iterator[None]:
+    try:
+        yield
+    except DeviceUnavailableError as error:
+        raise StartError(str(error)) from error
+
+
+def _on_daemon_thread(function: Callable[[], object]) -> Future[Any]:
+    """An executor's thread would keep the process alive until a long compilation has ended."""
+    outcome: Future[Any] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="opwire-check", daemon=True).start()
+    return outcome
