@@ -1,0 +1,106 @@
+# `make help` lists the targets; docs/testing.md says more about them.
+#
+# Each target installs what it needs into .venv, which BASE_PYTHON creates. With PYTHON=interpreter,
+# or where .venv is only a link, that environment is used as it is and nothing is installed in it.
+
+BASE_PYTHON ?= python3
+PYTHON ?= .venv/bin/python
+DEVICE ?= cpu
+EXTRA ?= server
+
+# Drivers from 580 on run CUDA 13. Empty without a GPU.
+CUDA_EXTRA := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
+	| awk -F. '/^[0-9]/ { print ($$1 >= 580 ? "cuda13" : "cuda12"); exit }')
+
+OWN_VENV := $(shell test "$(PYTHON)" = .venv/bin/python -a ! -L .venv && echo yes)
+MARKS := .venv/installed
+PIP_INSTALL := .venv/bin/python -m pip install --quiet --constraint constraints.txt
+
+# The prerequisites for extras (extra-NAME) and dependency groups (group-NAME) of pyproject.toml.
+needs = $(if $(OWN_VENV),$(addprefix $(MARKS)/,$(1)))
+SERVER := $(call needs,extra-$(or $(CUDA_EXTRA),server))
+TESTING := $(SERVER) $(call needs,group-test $(if $(CUDA_EXTRA),,group-nvrtc))
+
+RUN := PYTHONPATH=".:client:server:kernels$${PYTHONPATH:+:$$PYTHONPATH}" "$(PYTHON)"
+TOOL = PATH="$$("$(PYTHON)" -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$$PATH"
+CPP_SOURCES = $(shell find kernels tests \
+	-name '*.cu' -o -name '*.cuh' -o -name '*.cpp' -o -name '*.h')
+
+# Passes a variable on as a flag: $(call flag,--image,$(IMAGE)).
+flag = $(if $(2),$(1) '$(subst ','\'',$(2))')
+
+.PHONY: help demo serve test test-large test-install peers conformance stress cluster-check bench \
+	gpu-check wheels image-check lint format protos
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
+
+demo: $(SERVER) $(call needs,group-demo) ## Send a photograph through a server [IMAGE=path]
+	@$(RUN) examples/demo.py $(call flag,--image,$(IMAGE)) $(ARGS)
+
+serve: $(SERVER) ## Run a server, on the GPU if there is one [ARGS=flags]
+	$(RUN) -m opwire_server $(ARGS)
+
+test: $(TESTING) ## Run the tests [ARGS=pytest arguments]
+	$(RUN) -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+test-large: $(TESTING) ## Run the tests that need gigabytes of memory
+	$(RUN) -m pytest -m large $(ARGS)
+
+test-install: $(TESTING) $(call needs,group-lint) ## Install opwire as users do, and run it
+	$(RUN) -m pytest -m install tests/packaging $(ARGS)
+
+peers: $(call needs,group-peers) ## Install torch, torchvision and OpenCV, for tests to compare with
+
+conformance: $(SERVER) ## Run reference cases: CASES=folder [DEVICE=cpu|emulated|cuda]
+	$(RUN) -m tests.conformance "$(or $(CASES),$(error name a folder: CASES=folder))" $(DEVICE)
+
+stress: $(TESTING) ## Load a server with many tenants, some of them unruly [ARGS=flags]
+	$(RUN) -m tests.stress $(ARGS)
+
+cluster-check: $(TESTING) ## Check the Kubernetes deployment
+	$(RUN) -m tests.cluster.check $(ARGS)
+
+bench: $(SERVER) $(call needs,group-bench) ## Run the benchmarks [ARGS=flags]
+	$(RUN) -m benchmarks $(ARGS)
+
+gpu-check: $(if $(CUDA_EXTRA),$(TESTING) $(call needs,group-bench),$(SERVER)) ## Check a real GPU [STEPS= CASES= PYTHON= WHEELS=]
+	$(RUN) -m tools.gpu_check $(call flag,--steps,$(STEPS)) $(call flag,--cases,$(CASES)) \
+		$(call flag,--wheels,$(WHEELS)) $(ARGS)
+
+wheels: $(call needs,pip) ## Download what gpu-check needs on a machine that is offline [WHEELS=folder]
+	$(RUN) -m tools.wheels "$(or $(WHEELS),wheels)" $(ARGS)
+
+image-check: $(call needs,extra-server) ## Build the image, start it and call it [EXTRA=server|cuda12|cuda13]
+	$(RUN) -m tools.image_check --extra $(EXTRA) $(call flag,--base,$(BASE_IMAGE)) $(ARGS)
+
+lint: $(SERVER) $(call needs,group-lint) ## Check style, types, imports, protos and generated code
+	$(RUN) -m ruff check
+	$(RUN) -m ruff format --check
+	@$(TOOL) clang-format --dry-run --Werror $(CPP_SOURCES)
+	@$(TOOL) buf lint
+	@$(TOOL) PYTHONPATH=client:server:kernels lint-imports --no-logo
+	$(RUN) tools/generate_messages.py --check
+	"$(PYTHON)" -m mypy
+
+format: $(call needs,group-lint) ## Format the Python, CUDA and C++ sources
+	$(RUN) -m ruff check --fix-only
+	$(RUN) -m ruff format
+	@$(TOOL) clang-format -i $(CPP_SOURCES)
+
+protos: $(call needs,group-protos) ## Regenerate the descriptors and stubs from protos/
+	$(RUN) tools/generate_messages.py
+
+$(MARKS)/pip:
+	test -x .venv/bin/python || "$(BASE_PYTHON)" -m venv .venv
+	$(PIP_INSTALL) 'pip>=25.1'
+	@mkdir -p $(MARKS) && touch $@
+
+$(MARKS)/extra-%: pyproject.toml constraints.txt $(MARKS)/pip
+	$(PIP_INSTALL) --editable '.[$*]'
+	@touch $@
+
+$(MARKS)/group-%: pyproject.toml constraints.txt $(MARKS)/pip
+	$(PIP_INSTALL) --group $*
+	@touch $@
