@@ -9,7 +9,7 @@ import numpy as np
 
 from opwire_kernels.algorithms import Algorithm, Target
 from opwire_kernels.batch_conv import cpu_kernels
-from opwire_kernels.batch_conv.cpu_kernels import EXACT_DEPTH, PIECE_SIDE, Geometry, Tile
+from opwire_kernels.batch_conv.cpu_kernels import EXACT_DEPTH, PIECE_SIDE, Axis, Geometry, Tile
 from opwire_kernels.batch_conv.spec import ACTIVATIONS, BatchConv
 from opwire_kernels.devices.cpu import CpuRun
 from opwire_kernels.tensors import FLOAT32, Array, Shape, TensorSpec, ceil_div, spec
@@ -112,16 +112,11 @@ class _Method:
 
 def _geometry(problem: BatchConv) -> Geometry:
     window = problem.window
-    return Geometry(
-        problem.layout.pack,
-        problem.in_channels,
-        problem.out_channels,
-        *window.input,
-        *window.filter,
-        *window.output,
-        *problem.walk(0),
-        *problem.walk(1),
+    down, across = (
+        Axis(window.input[axis], window.filter[axis], window.output[axis], *problem.walk(axis))
+        for axis in range(2)
     )
+    return Geometry(problem.layout.pack, problem.in_channels, problem.out_channels, down, across)
 
 
 def _chunk_depth(problem: BatchConv) -> int:
@@ -144,7 +139,7 @@ def _matmul(
     columns: Array,
     products: Array,
 ) -> None:
-    depth = geometry.in_channels * geometry.filter_height * geometry.filter_width
+    depth = geometry.in_channels * geometry.down.filter * geometry.across.filter
     filters = weight.reshape(-1, geometry.out_channels, depth)[
         tile.first_convolution : tile.first_convolution + tile.convolutions,
         tile.first_channel : tile.first_channel + tile.channels,
@@ -172,8 +167,8 @@ def _correlate_scratch(problem: BatchConv, tile: Shape) -> Shape:
 
 
 def _correlate_objection(problem: BatchConv, target: Target) -> str | None:
-    if problem.window.stride != (1, 1) or problem.window.dilation != (1, 1):
-        return "needs stride 1 and dilation 1"
+    if problem.window.taps == 1 or problem.window.dilation != (1, 1):
+        return "needs a filter larger than 1x1, and dilation 1"
     if problem.out_channels > _MAX_CORRELATE_CHANNELS:
         return f"needs at most {_MAX_CORRELATE_CHANNELS} output channels in each group"
     return None

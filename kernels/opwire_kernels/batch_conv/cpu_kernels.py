@@ -18,25 +18,26 @@ _RELU, _H_SWISH, _SIGMOID = map(ACTIVATIONS.index, ("relu", "h_swish", "sigmoid"
 _f32 = np.float32
 _index = np.uintp  # Needs no test for a negative index, which would stop a loop from vectorising.
 
+_Line = tuple[int, int]  # The first of some positions that are a stride apart, and their number.
+
+
+class Axis(NamedTuple):
+    """Three lengths along the height or the width, and the `Walk` along it."""
+
+    image: int
+    filter: int
+    output: int
+    origin: int
+    stride: int
+    step: int
+
 
 class Geometry(NamedTuple):
-    """Channels are those of one group. The rest is `Window` and the two `Walk`s."""
-
     pack: int
-    in_channels: int
-    out_channels: int
-    height: int
-    width: int
-    filter_height: int
-    filter_width: int
-    output_height: int
-    output_width: int
-    row_origin: int
-    row_stride: int
-    row_step: int
-    column_origin: int
-    column_stride: int
-    column_step: int
+    in_channels: int  # of one group
+    out_channels: int  # of one group
+    down: Axis
+    across: Axis
 
 
 class Tile(NamedTuple):
@@ -72,25 +73,18 @@ def _clear(target: Array, start: int, stop: int) -> None:
 
 
 @helper
-def _read_rows(
-    target: Array,
-    at: int,
-    x: Array,
-    geometry: Geometry,
-    channel: int,
-    top: int,
-    rows: int,
-    left: int,
-    columns: int,
+def _read_grid(
+    target: Array, at: int, x: Array, geometry: Geometry, channel: int, rows: _Line, columns: _Line
 ) -> None:
-    """Widens a grid of pixels, the convolution's strides apart, with zeros outside the image."""
-    pack, width, stride = geometry.pack, geometry.width, geometry.column_stride
-    first = min(max(-(left // stride), 0), columns)
-    last = min(max(-((left - width) // stride), first), columns)
-    corner = _plane_start(channel, geometry.height * width, pack) + (left + first * stride) * pack
-    for i in range(rows):
-        row = top + i * geometry.row_stride
-        count = last - first if 0 <= row < geometry.height else 0
+    """Widens pixels of one channel into `target`, with zeros for those outside the image."""
+    pack, height, width = geometry.pack, geometry.down.image, geometry.across.image
+    (top, row_count), (left, length), stride = rows, columns, geometry.across.stride
+    first = min(max(-(left // stride), 0), length)
+    last = min(max(-((left - width) // stride), first), length)
+    corner = _plane_start(channel, height * width, pack) + (left + first * stride) * pack
+    for i in range(row_count):
+        row = top + i * geometry.down.stride
+        count = last - first if 0 <= row < height else 0
         start = corner + row * width * pack
         _clear(target, at, at + first)
         if stride * pack == 1:  # The compiler vectorises only steps that it knows.
@@ -99,27 +93,31 @@ def _read_rows(
             _copy(target, at + first, x, start, 4, count)
         else:
             _copy(target, at + first, x, start, stride * pack, count)
-        _clear(target, at + first + count, at + columns)
-        at += columns
+        _clear(target, at + first + count, at + length)
+        at += length
+
+
+@helper
+def _position(axis: Axis, output: int, tap: int) -> int:
+    return axis.origin + output * axis.stride + tap * axis.step
 
 
 @kernel
 def gather_columns(
-    columns: Array, x: Array, geometry: Geometry, tile: Tile, first: int, last: int
+    target: Array, x: Array, geometry: Geometry, tile: Tile, first: int, last: int
 ) -> None:
     """Fills [convolution, weight first..last-1 of a filter, pixel] with what that weight meets."""
-    pack = geometry.pack
-    top = geometry.row_origin + tile.first_row * geometry.row_stride
-    left = geometry.column_origin + tile.first_column * geometry.column_stride
+    pack, _, _, down, across = geometry
     at = 0
     for convolution in range(tile.first_convolution, tile.first_convolution + tile.convolutions):
         for weight in range(first, last):
             rest, lane = divmod(weight, pack)
-            rest, across = divmod(rest, geometry.filter_width)
-            rest, down = divmod(rest, geometry.filter_height)
+            rest, column = divmod(rest, across.filter)
+            rest, row = divmod(rest, down.filter)
             channel = convolution * geometry.in_channels + rest * pack + lane
-            row, column = top + down * geometry.row_step, left + across * geometry.column_step
-            _read_rows(columns, at, x, geometry, channel, row, tile.rows, column, tile.columns)
+            rows = _position(down, tile.first_row, row), tile.rows
+            columns = _position(across, tile.first_column, column), tile.columns
+            _read_grid(target, at, x, geometry, channel, rows, columns)
             at += tile.rows * tile.columns
 
 
@@ -158,6 +156,41 @@ def _slide(products: Array, count: int, patch: Array, taps: Array, offsets: Arra
             products[i] += w0 * patch[_index(at0 + i)]
 
 
+@helper
+def _piece_count(axis: Axis) -> int:
+    return min(axis.stride, axis.filter) * -(-axis.filter // (PIECE_SIDE * axis.stride))
+
+
+@helper
+def _piece(axis: Axis, number: int) -> _Line:
+    """Taps that are a stride apart, so that all outputs between them read one line of pixels."""
+    block, phase = divmod(number, min(axis.stride, axis.filter))
+    first = block * PIECE_SIDE * axis.stride + phase
+    return first, min(PIECE_SIDE, -((first - axis.filter) // axis.stride))
+
+
+@helper
+def _line_under(axis: Axis, piece: _Line, first_output: int, outputs: int) -> _Line:
+    first, taps = piece
+    lowest = first if axis.step > 0 else first + (taps - 1) * axis.stride
+    return _position(axis, first_output, lowest), outputs + taps - 1
+
+
+@helper
+def _read_piece(
+    taps: Array, weight: Array, geometry: Geometry, channel: int, rows: _Line, columns: _Line
+) -> None:
+    """Widens a piece of one channel of a filter, in the order in which it meets the image."""
+    pack, _, _, down, across = geometry
+    plane = _plane_start(channel, down.filter * across.filter, pack)
+    at = 0 if down.step > 0 else taps.size - 1
+    for p in range(rows[1]):
+        start = (rows[0] + p * down.stride) * across.filter + columns[0]
+        for q in range(columns[1]):
+            taps[at] = weight[plane + (start + q * across.stride) * pack]
+            at += down.step
+
+
 @summing_kernel
 def correlate(
     sums: Array,
@@ -168,60 +201,35 @@ def correlate(
     patch: Array,
     products: Array,
 ) -> None:
-    """Fills [convolution, channel, pixel], for strides and dilations of 1.
+    """Fills [convolution, channel, pixel], for a dilation of 1.
 
     A piece of the filter slides over a widened patch as over one long row, so that short rows
     vectorise too. Positions where it straddles two rows are dropped.
     """
-    height, width, pack = geometry.filter_height, geometry.filter_width, geometry.pack
+    _, in_channels, out_channels, down, across = geometry
     pixels = tile.rows * tile.columns
-    taps, offsets = np.empty(EXACT_DEPTH, _f32), np.empty(EXACT_DEPTH, np.intp)
+    all_taps, offsets = np.empty(EXACT_DEPTH, _f32), np.empty(EXACT_DEPTH, np.intp)
     _clear(sums, 0, tile.convolutions * tile.channels * pixels)
-    for plane in range(tile.convolutions * geometry.in_channels):
-        local, in_channel = divmod(plane, geometry.in_channels)
-        convolution = tile.first_convolution + local
-        for down in range(0, height, PIECE_SIDE):
-            for across in range(0, width, PIECE_SIDE):
-                rows, columns = min(PIECE_SIDE, height - down), min(PIECE_SIDE, width - across)
-                pitch = tile.columns + columns - 1
-                top, first_row = _span(geometry.row_origin, geometry.row_step, down, rows)
-                left, first_column = _span(
-                    geometry.column_origin, geometry.column_step, across, columns
-                )
-                _read_rows(
-                    patch,
-                    0,
-                    x,
-                    geometry,
-                    convolution * geometry.in_channels + in_channel,
-                    tile.first_row + top,
-                    tile.rows + rows - 1,
-                    tile.first_column + left,
-                    pitch,
-                )
-                for channel in range(tile.channels):
-                    filter_ = convolution * geometry.out_channels + tile.first_channel + channel
-                    start = _plane_start(
-                        filter_ * geometry.in_channels + in_channel, height * width, pack
-                    )
-                    for p in range(rows):
-                        row_start = start + ((down + p) * width + across) * pack
-                        row_offset = (first_row + p * geometry.row_step) * pitch + first_column
-                        for q in range(columns):
-                            taps[p * columns + q] = weight[row_start + q * pack]
-                            offsets[p * columns + q] = row_offset + q * geometry.column_step
-                    count = (tile.rows - 1) * pitch + tile.columns
-                    _slide(products, count, patch, taps[: rows * columns], offsets)
-                    at = (local * tile.channels + channel) * pixels
-                    for row in range(tile.rows):
-                        _add(sums, at + row * tile.columns, products, row * pitch, tile.columns)
-
-
-@helper
-def _span(origin: int, step: int, first: int, taps: int) -> tuple[int, int]:
-    """The lowest position that some taps read, and how far above it the first of them reads."""
-    lead = taps - 1 if step < 0 else 0
-    return origin + first * step - lead, lead
+    for number in range(_piece_count(down) * _piece_count(across)):
+        piece_rows = _piece(down, number // _piece_count(across))
+        piece_columns = _piece(across, number % _piece_count(across))
+        rows = _line_under(down, piece_rows, tile.first_row, tile.rows)
+        columns = _line_under(across, piece_columns, tile.first_column, tile.columns)
+        taps, pitch = all_taps[: piece_rows[1] * piece_columns[1]], columns[1]
+        for k in range(taps.size):
+            offsets[k] = k // piece_columns[1] * pitch + k % piece_columns[1]
+        for plane in range(tile.convolutions * in_channels):
+            local, in_channel = divmod(plane, in_channels)
+            convolution = tile.first_convolution + local
+            _read_grid(patch, 0, x, geometry, convolution * in_channels + in_channel, rows, columns)
+            for channel in range(tile.channels):
+                out_channel = convolution * out_channels + tile.first_channel + channel
+                filter_plane = out_channel * in_channels + in_channel
+                _read_piece(taps, weight, geometry, filter_plane, piece_rows, piece_columns)
+                _slide(products, (tile.rows - 1) * pitch + tile.columns, patch, taps, offsets)
+                at = (local * tile.channels + channel) * pixels
+                for row in range(tile.rows):
+                    _add(sums, at + row * tile.columns, products, row * pitch, tile.columns)
 
 
 @helper
@@ -261,8 +269,8 @@ def finish(
     """Turns [convolution, channel, pixel] sums into results. A missing bias or z is empty."""
     sum_scale, z_scale, out_scale = scales
     pack, count = geometry.pack, tile.rows * tile.columns
-    pixels = geometry.output_height * geometry.output_width
-    first_pixel = tile.first_row * geometry.output_width + tile.first_column
+    pixels = geometry.down.output * geometry.across.output
+    first_pixel = tile.first_row * geometry.across.output + tile.first_column
     wrapping = sums.dtype.type
     for line in range(tile.convolutions * tile.channels):
         local, channel = divmod(line, tile.channels)
@@ -281,5 +289,8 @@ def finish(
         _activate(values, count, activation)
         if y.itemsize == 1:
             _quantise(values, count, out_scale)
-        for i in range(count):
-            y[_index(start + i * pack)] = values[i]
+        if pack == 1:
+            _copy(y, start, values, 0, 1, count)
+        else:
+            for i in range(count):
+                y[_index(start + i * 4)] = values[i]

@@ -70,17 +70,19 @@ class _Division:
     def as_struct(self) -> np.void:
         problem = self.problem
         in_channels = problem.in_channels // problem.layout.pack
-        height, width = problem.window.filter
-        deep = _axis(in_channels, problem.window.taps, channels=1)
-        down = _axis(height, width, rows=problem.walk(0).step)
-        across = _axis(width, 1, columns=problem.walk(1).step)
+        window = problem.window
+        height, width = window.filter
+        row_step, column_step = problem.walk(0).step, problem.walk(1).step
+        deep = _axis(in_channels, 0, 0, window.input_pixels, window.taps)
+        down = _axis(height, row_step, 0, row_step * window.input[1], width)
+        across = _axis(width, 0, column_step, column_step, 1)
         inner, outer = (deep, across) if in_channels > width else (across, deep)
         return struct(
             channel_blocks=divisor(self.channel_blocks),
             parts=divisor(self.parts),
             lanes=divisor(self.lanes),
             threads=self.threads_per_part * self.parts,
-            in_channels=in_channels,
+            image_size=in_channels * window.input_pixels,
             depth=self.depth,
             part_depth=self.part_depth,
             inner=inner,
@@ -89,10 +91,9 @@ class _Division:
         )
 
 
-def _axis(
-    length: int, weights: int, *, channels: int = 0, rows: int = 0, columns: int = 0
-) -> np.void:
-    return struct(length=divisor(length), image=(channels, rows, columns), weights=weights)
+def _axis(length: int, row: int, column: int, offset: int, weight: int) -> np.void:
+    step = [np.uint64(move % 2**64) for move in (row, column, offset, weight)]
+    return struct(length=divisor(length), step=step)
 
 
 def _workspace(problem: BatchConv, target: Target) -> tuple[TensorSpec, ...]:

@@ -6,18 +6,30 @@
 #include "batch_conv/geometry.cuh"
 
 constexpr int PIXELS = 4;  // for each thread
+constexpr i64 MAX_RUN = 512;
 
-// One of the filter's three axes, and how far a step along it moves.
+// A place in the filter, or a move between two: where it is in the image, and among the weights.
+struct Tap {
+  u64 row, column, offset, weight;
+
+  __device__ __forceinline__ void move(const Tap& step, u64 times = 1) {
+    row += step.row * times;
+    column += step.column * times;
+    offset += step.offset * times;
+    weight += step.weight * times;
+  }
+};
+
 struct FilterAxis {
   Divisor length;
-  i64 image_channels, image_rows, image_columns, weights;
+  Tap step;
 };
 
 struct Division {
   // A thread's number is, from the slowest: convolution, channel block, part, lane.
   Divisor channel_blocks, parts, lanes;
   i64 threads;
-  i64 in_channels, depth, part_depth;
+  i64 image_size, depth, part_depth;
   // Products are taken in runs along `inner`, which never moves between rows.
   FilterAxis inner, middle, outer;
 };
@@ -33,66 +45,72 @@ __device__ __forceinline__ i32 multiply_add(i32 a, i32 b, i32 sum) {
   return __dp4a(a, b, sum);
 }
 
-// Products that are neighbours along the inner axis: where they start, and how many there are.
-struct Run {
-  i64 channel = 0, row = 0, column = 0, weight = 0;
-  i64 length;
-
-  __device__ __forceinline__ Run(const Division& division, i64 first, i64 last) {
-    i64 rest = first;
-    const i64 start = division.inner.length.peel(rest);
-    length = min(division.inner.length.value - start, last - first);
-    move(division.inner, start);
-    move(division.middle, division.middle.length.peel(rest));
-    move(division.outer, rest);
-  }
-
-  __device__ __forceinline__ void move(const FilterAxis& axis, i64 steps) {
-    channel += steps * axis.image_channels;
-    row += steps * axis.image_rows;
-    column += steps * axis.image_columns;
-    weight += steps * axis.weights;
-  }
+// Where a thread's pixels and channels start. Negative positions wrap, and so count as outside.
+template <class Operand, int CHANNELS>
+struct Sources {
+  u64 rows[PIXELS], columns[PIXELS];
+  const Operand* corners[PIXELS];
+  const Operand* filters[CHANNELS];
 };
 
 // A run has sums of its own, so that the rounding errors of a large float filter stay small.
 template <class Operand, class Sum, int CHANNELS>
-__device__ __forceinline__ void add_run(Sum (&sums)[CHANNELS][PIXELS], const Operand* image,
-                                        const Operand* const (&filters)[CHANNELS],
-                                        const Geometry::Position (&corners)[PIXELS], const Run& run,
-                                        const Geometry& geometry, const FilterAxis& inner) {
-  u64 offsets[PIXELS], columns[PIXELS];
+__device__ __forceinline__ void add_run(Sum (&sums)[CHANNELS * PIXELS],
+                                        const Sources<Operand, CHANNELS>& sources,
+                                        const Geometry& geometry, Tap tap, const Tap& step,
+                                        int length) {
+  // A row in the padding gets a column far outside, which leaves the loop one test.
+  u64 columns[PIXELS];
 #pragma unroll
   for (int p = 0; p < PIXELS; ++p) {
-    const u64 row = corners[p].row + run.row, column = corners[p].column + run.column;
-    offsets[p] = (run.channel * geometry.height + row) * geometry.width + column;
-    // A row in the padding gets a column far outside, which leaves the loop one test.
-    columns[p] = row < u64(geometry.height) ? column : u64(1) << 63;
+    columns[p] = sources.rows[p] + tap.row < u64(geometry.height) ? sources.columns[p] : 1ull << 63;
   }
-  const i64 image_step =
-      inner.image_channels * geometry.height * geometry.width + inner.image_columns;
-  Sum run_sums[CHANNELS][PIXELS] = {};
-#pragma unroll 1
-  for (i64 step = 0; step < run.length; ++step) {
+  Sum run_sums[CHANNELS * PIXELS] = {};
+#pragma unroll(CHANNELS == 1 ? 2 : 1)  // More would spill.
+  for (; length > 0; --length, tap.move(step)) {
     Operand values[PIXELS];
 #pragma unroll
     for (int p = 0; p < PIXELS; ++p) {
-      const bool inside = columns[p] + step * inner.image_columns < u64(geometry.width);
-      values[p] = inside ? image[offsets[p] + step * image_step] : Operand(0);
+      const bool inside = columns[p] + tap.column < u64(geometry.width);
+      values[p] = inside ? sources.corners[p][i64(tap.offset)] : Operand(0);
     }
 #pragma unroll
-    for (int c = 0; c < CHANNELS; ++c) {
-      const Operand weight = filters[c][run.weight + step * inner.weights];
-#pragma unroll
-      for (int p = 0; p < PIXELS; ++p) {
-        run_sums[c][p] = multiply_add(weight, values[p], run_sums[c][p]);
-      }
+    for (int i = 0; i < CHANNELS * PIXELS; ++i) {
+      const Operand weight = sources.filters[i / PIXELS][tap.weight];
+      run_sums[i] = multiply_add(weight, values[i % PIXELS], run_sums[i]);
     }
   }
 #pragma unroll
-  for (int i = 0; i < CHANNELS * PIXELS; ++i) {
-    Sum& sum = sums[i / PIXELS][i % PIXELS];
-    sum = add(sum, run_sums[i / PIXELS][i % PIXELS]);
+  for (int i = 0; i < CHANNELS * PIXELS; ++i) sums[i] = add(sums[i], run_sums[i]);
+}
+
+template <class Operand, class Sum, int CHANNELS>
+__device__ __forceinline__ void add_part(Sum (&sums)[CHANNELS * PIXELS],
+                                         const Sources<Operand, CHANNELS>& sources,
+                                         const Geometry& geometry, const Division& division,
+                                         i64 part) {
+  const FilterAxis &inner = division.inner, &middle = division.middle;
+  i64 rest = part * division.part_depth;
+  i64 left = min(division.part_depth, division.depth - rest);
+  i64 along = inner.length.peel(rest), line = middle.length.peel(rest);
+  Tap tap{};
+  tap.move(inner.step, along);
+  tap.move(middle.step, line);
+  tap.move(division.outer.step, rest);
+  while (left > 0) {
+    const int length = int(min(min(inner.length.value - along, left), MAX_RUN));
+    add_run(sums, sources, geometry, tap, inner.step, length);
+    left -= length;
+    along += length;
+    tap.move(inner.step, length);
+    if (along < inner.length.value) continue;
+    along = 0;
+    tap.move(inner.step, -inner.length.value);
+    tap.move(middle.step);
+    if (++line < middle.length.value) continue;
+    line = 0;
+    tap.move(middle.step, -middle.length.value);
+    tap.move(division.outer.step);
   }
 }
 
@@ -111,31 +129,26 @@ __global__ void __launch_bounds__(BLOCK, 2)
   const int channels = int(min(output.channels - first_channel, i64(CHANNELS)));
 
   // Channels and pixels past the end repeat the last one, and are not stored.
-  const Operand* image = x + convolution * division.in_channels * geometry.height * geometry.width;
-  const Operand* filters[CHANNELS];
+  Sources<Operand, CHANNELS> sources;
 #pragma unroll
   for (int c = 0; c < CHANNELS; ++c) {
-    filters[c] = weight + (first_row + min(c, channels - 1)) * division.depth;
+    sources.filters[c] = settled(weight + (first_row + min(c, channels - 1)) * division.depth);
   }
-  Geometry::Position corners[PIXELS];
 #pragma unroll
   for (int p = 0; p < PIXELS; ++p) {
-    corners[p] = geometry.corner(min(lane + p * division.lanes.value, output.pixels - 1));
+    const auto corner = geometry.corner(min(lane + p * division.lanes.value, output.pixels - 1));
+    sources.rows[p] = corner.row;
+    sources.columns[p] = corner.column;
+    const u64 offset = sources.rows[p] * geometry.width + sources.columns[p];
+    sources.corners[p] = settled(x + convolution * division.image_size + i64(offset));
   }
-
-  Sum sums[CHANNELS][PIXELS] = {};
-  const i64 last = min((part + 1) * division.part_depth, division.depth);
-#pragma unroll 1
-  for (i64 first = part * division.part_depth; first < last;) {
-    const Run run(division, first, last);
-    add_run(sums, image, filters, corners, run, geometry, division.inner);
-    first += run.length;
-  }
+  Sum sums[CHANNELS * PIXELS] = {};
+  add_part(sums, sources, geometry, division, part);
 
   // Registers cannot be indexed, and a copy of the epilogue for each is far too much code.
   __shared__ Sum staged[CHANNELS * PIXELS][BLOCK];
 #pragma unroll
-  for (int i = 0; i < CHANNELS * PIXELS; ++i) staged[i][threadIdx.x] = sums[i / PIXELS][i % PIXELS];
+  for (int i = 0; i < CHANNELS * PIXELS; ++i) staged[i][threadIdx.x] = sums[i];
   const Epilogue<T, Sum> epilogue{bias, z, y, output};
 #pragma unroll 1
   for (int i = 0; i < channels * PIXELS; ++i) {

@@ -39,11 +39,11 @@ struct Pointwise {
       : image(image), pixel(first_pixel + threadIdx.x % WARP * (WIDE ? 4 : 1)) {}
 
   __device__ __forceinline__ Quad read(const i32* __restrict__ x, u32 word) const {
-    const i32* row = x + word * image.pixels;
-    if constexpr (WIDE) return load<4>(row + min(pixel, image.pixels - 4));
+    const u32 row = word * image.pixels;
+    if constexpr (WIDE) return load<4>(x + (row + min(pixel, image.pixels - 4)));
     Quad quad;
 #pragma unroll
-    for (int p = 0; p < 4; ++p) quad[p] = row[min(pixel + p * WARP, image.pixels - 1)];
+    for (int p = 0; p < 4; ++p) quad[p] = x[row + min(pixel + p * WARP, image.pixels - 1)];
     return quad;
   }
 };
@@ -73,7 +73,8 @@ struct Tabulated {
 struct Windowed {
   static constexpr bool WIDE = false;
   const Image& image;
-  u32 rows[4], columns[4];  // Negative positions wrap, and so count as beyond the image.
+  // Of each pixel's first tap. Negative positions wrap, and so count as beyond the image.
+  u32 rows[4], columns[4], offsets[4];
 
   __device__ __forceinline__ Windowed(const Image& image, u32 first_pixel, const i32*)
       : image(image) {
@@ -83,6 +84,7 @@ struct Windowed {
       const Geometry::Position corner = image.geometry.corner(pixel);
       rows[p] = u32(corner.row);
       columns[p] = u32(corner.column);
+      offsets[p] = rows[p] * u32(image.geometry.width) + columns[p];
     }
   }
 
@@ -91,12 +93,12 @@ struct Windowed {
     const u32 height = u32(geometry.height), width = u32(geometry.width);
     const u32 across = image.filter_width.peel(word) * u32(geometry.across.step);
     const u32 down = image.filter_height.peel(word) * u32(geometry.down.step);
+    const u32 tap = word * image.pixels + down * width + across;
     Quad quad;
 #pragma unroll
     for (int p = 0; p < 4; ++p) {
-      const u32 row = rows[p] + down, column = columns[p] + across;
-      const bool inside = row < height && column < width;
-      quad[p] = inside ? x[word * image.pixels + row * width + column] : 0;
+      const bool inside = rows[p] + down < height && columns[p] + across < width;
+      quad[p] = inside ? x[offsets[p] + tap] : 0;
     }
     return quad;
   }

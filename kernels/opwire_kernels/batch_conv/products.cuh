@@ -11,79 +11,97 @@ constexpr int TILE_THREADS = 128;
 
 using Quad = Vector<i32, 4>;
 
-// Rows are padded so that no access in `Dp4a` or `Mma`, and no store, meets a bank conflict.
+// The padding puts four neighbouring rows in different banks.
 struct alignas(16) Operands {
   i32 weights[TILE_DEPTH][TILE_CHANNELS + 8];
-  i32 pixels[TILE_DEPTH][TILE_PIXELS + 4];
+  i32 pixels[TILE_DEPTH][TILE_PIXELS + 8];
 };
 
-// A thread's share of the tile: two quads of channels by two quads of pixels. A warp has every
-// channel of 32 pixels.
-struct Sums {
-  Quad quads[2][4][2] = {};  // [channel quad][channel][pixel quad], each with four pixels
+// Padding would leave an sm_75 room for only one block, so rows swap their eights of pixels.
+struct alignas(16) TileSums {
+  i32 rows[TILE_CHANNELS][TILE_PIXELS];
 
-  static __device__ __forceinline__ int first_channel(int quad) {
-    return quad * 32 + threadIdx.x % WARP / 4 * 4;
-  }
-  static __device__ __forceinline__ int first_pixel(int quad, int lane_in_four = threadIdx.x % 4) {
-    return threadIdx.x / WARP * 32 + quad * 16 + lane_in_four * 4;
+  __device__ __forceinline__ i32* at(int channel, int pixel) {
+    return &rows[channel][pixel ^ (channel / 2 % 4 * 8)];
   }
 };
 
-struct Dp4a {
-  static __device__ __forceinline__ void multiply(Sums& sums, const Operands& operands) {
+// In both products a warp sums every channel of 32 pixels, with its lanes in 8 rows of 4.
+struct LanePlace {
+  const int first_pixel = threadIdx.x / WARP * 32;
+  const int row = threadIdx.x % WARP / 4;
+  const int column = threadIdx.x % 4;
+};
+
+// A thread sums two quads of channels by two quads of pixels.
+class Dp4a : LanePlace {
+ public:
+  __device__ __forceinline__ void multiply(const Operands& operands) {
 #pragma unroll 2
     for (int word = 0; word < TILE_DEPTH; ++word) {
 #pragma unroll
       for (int block = 0; block < 4; ++block) {
-        const int down = block / 2, across = block % 2;
-        const Quad weights = load<4>(&operands.weights[word][Sums::first_channel(down)]);
-        const Quad pixels = load<4>(&operands.pixels[word][Sums::first_pixel(across)]);
+        const Quad weights = load<4>(&operands.weights[word][channel(block)]);
+        const Quad pixels = load<4>(&operands.pixels[word][pixel(block)]);
 #pragma unroll
         for (int i = 0; i < 16; ++i) {
-          i32& sum = sums.quads[down][i / 4][across][i % 4];
+          i32& sum = sums_[block][i / 4][i % 4];
           sum = __dp4a(weights[i / 4], pixels[i % 4], sum);
         }
       }
     }
   }
-};
 
-// Any channel may stand in a row of `mma`, and any pixel in a column. They are dealt out so that
-// operands load as quads, and each sum lands in the thread that `Sums` gives it to.
-struct Mma {
-  static __device__ __forceinline__ void multiply(Sums& sums, const Operands& operands) {
-    const int column = threadIdx.x % WARP / 4;
-    const int first_pixel = Sums::first_pixel(column % 2, column / 2);
+  __device__ __forceinline__ void write(TileSums& tile) const {
 #pragma unroll
-    for (int step = 0; step < TILE_DEPTH; step += 8) {
-      const int word = step + threadIdx.x % 4;
-      const Quad pixels[2] = {load<4>(&operands.pixels[word][first_pixel]),
-                              load<4>(&operands.pixels[word + 4][first_pixel])};
-#pragma unroll
-      for (int pair = 0; pair < 4; ++pair) {
-        const int down = pair / 2, channel = pair % 2 * 2;
-        const int first_channel = Sums::first_channel(down) + channel;
-        const auto low = load<2>(&operands.weights[word][first_channel]);
-        const auto high = load<2>(&operands.weights[word + 4][first_channel]);
-        multiply_pair(sums.quads[down][channel], sums.quads[down][channel + 1],
-                      {low[0], low[1], high[0], high[1]}, pixels);
-      }
+    for (int i = 0; i < 16; ++i) {
+      store(tile.at(channel(i / 4) + i % 4, pixel(i / 4)), sums_[i / 4][i % 4]);
     }
   }
 
  private:
-  static __device__ __forceinline__ void multiply_pair(Quad (&upper)[2], Quad (&lower)[2],
-                                                       const i32 (&weights)[4],
-                                                       const Quad (&pixels)[2]) {
+  __device__ __forceinline__ int channel(int block) const { return block / 2 * 32 + row * 4; }
+  __device__ __forceinline__ int pixel(int block) const {
+    return first_pixel + block % 2 * 16 + column * 4;
+  }
+
+  Quad sums_[4][4] = {};
+};
+
+// A warp sums 4 by 4 fragments of 16 channels by 8 pixels. A lane's two rows of a fragment stand
+// for neighbouring channels, so that their weights come in one load.
+class Mma : LanePlace {
+ public:
+  __device__ __forceinline__ void multiply(const Operands& operands) {
 #pragma unroll
-    for (int p = 0; p < 4; ++p) {
-      i32 fragment[4] = {upper[0][p], upper[1][p], lower[0][p], lower[1][p]};
-      mma(fragment, weights, {pixels[0][p], pixels[1][p]});
-      upper[0][p] = fragment[0];
-      upper[1][p] = fragment[1];
-      lower[0][p] = fragment[2];
-      lower[1][p] = fragment[3];
+    for (int step = 0; step < TILE_DEPTH; step += 8) {
+      const int word = step + column;
+#pragma unroll
+      for (int down = 0; down < 4; ++down) {
+        const auto low = load<2>(&operands.weights[word][channel(down)]);
+        const auto high = load<2>(&operands.weights[word + 4][channel(down)]);
+#pragma unroll
+        for (int across = 0; across < 4; ++across) {
+          const int pixel = first_pixel + across * 8 + row;
+          mma(sums_[down][across], {low[0], low[1], high[0], high[1]},
+              {operands.pixels[word][pixel], operands.pixels[word + 4][pixel]});
+        }
+      }
     }
   }
+
+  __device__ __forceinline__ void write(TileSums& tile) const {
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      const int down = i / 4, across = i % 4, pixel = first_pixel + across * 8 + column * 2;
+      const auto& sums = sums_[down][across];
+      store(tile.at(channel(down), pixel), Vector<i32, 2>{sums[0], sums[1]});
+      store(tile.at(channel(down) + 1, pixel), Vector<i32, 2>{sums[2], sums[3]});
+    }
+  }
+
+ private:
+  __device__ __forceinline__ int channel(int down) const { return down * 16 + row * 2; }
+
+  i32 sums_[4][4][4] = {};
 };

@@ -9,8 +9,6 @@ struct Tiling {
   u32 depth;  // Words in one filter.
 };
 
-using TileSums = i32[TILE_CHANNELS][TILE_PIXELS];
-
 // A thread's share of the next operands, which is on its way while the last are multiplied.
 // It holds four neighbouring words of the filter, and stores them four rows apart: that avoids
 // bank conflicts, and the order of a sum is free.
@@ -72,7 +70,7 @@ struct Tile {
 
 // Neighbouring threads store neighbouring pieces of PACK channels by PIXELS pixels.
 template <int PACK, int PIXELS>
-__device__ __forceinline__ void finish_pieces(const TileSums& sums, const Tile& tile,
+__device__ __forceinline__ void finish_pieces(TileSums& sums, const Tile& tile,
                                               const Epilogue<i8, i32>& epilogue) {
   constexpr int ACROSS = TILE_PIXELS / PIXELS, DOWN = TILE_THREADS / ACROSS;
   const int pixel = threadIdx.x % ACROSS * PIXELS;
@@ -82,7 +80,7 @@ __device__ __forceinline__ void finish_pieces(const TileSums& sums, const Tile& 
     Vector<i32, PACK * PIXELS> piece;
 #pragma unroll
     for (int c = 0; c < PACK; ++c) {
-      const Vector<i32, PIXELS> row = load<PIXELS>(&sums[channel + c][pixel]);
+      const Vector<i32, PIXELS> row = load<PIXELS>(sums.at(channel + c, pixel));
 #pragma unroll
       for (int p = 0; p < PIXELS; ++p) piece[p * PACK + c] = row[p];
     }
@@ -90,25 +88,17 @@ __device__ __forceinline__ void finish_pieces(const TileSums& sums, const Tile& 
   }
 }
 
-// The sums pass through shared memory, so that stores coalesce in either layout.
-__device__ __forceinline__ void finish_tile(const Sums& sums, TileSums& staged, const Tile& tile,
+__device__ __forceinline__ void finish_tile(TileSums& sums, const Tile& tile,
                                             const Epilogue<i8, i32>& epilogue) {
-#pragma unroll
-  for (int i = 0; i < 16; ++i) {
-    const int down = i / 8, channel = i / 2 % 4, across = i % 2;
-    store(&staged[Sums::first_channel(down) + channel][Sums::first_pixel(across)],
-          sums.quads[down][channel][across]);
-  }
-  __syncthreads();
   const bool packed = epilogue.output.packed, aligned = epilogue.output.pixels % 4 == 0;
   if (packed && aligned) {
-    finish_pieces<4, 4>(staged, tile, epilogue);
+    finish_pieces<4, 4>(sums, tile, epilogue);
   } else if (packed) {
-    finish_pieces<4, 1>(staged, tile, epilogue);
+    finish_pieces<4, 1>(sums, tile, epilogue);
   } else if (aligned) {
-    finish_pieces<1, 4>(staged, tile, epilogue);
+    finish_pieces<1, 4>(sums, tile, epilogue);
   } else {
-    finish_pieces<1, 1>(staged, tile, epilogue);
+    finish_pieces<1, 1>(sums, tile, epilogue);
   }
 }
 
@@ -132,10 +122,10 @@ __global__ void __launch_bounds__(TILE_THREADS, 3)
                   int(min(output.pixels - first_pixel, i64(TILE_PIXELS)))};
   if (offsets) offsets += pixel_tile * image.taps.value * TILE_PIXELS;
   const Gather gather(image, u32(first_pixel), offsets);
-  x += convolution * image.words;
+  x = settled(x + convolution * image.words);
   weight += tile.first_row * tiling.depth;
 
-  Sums sums;
+  Product product;
   Prefetch<Gather> next;
   next.read(weight, tile.channels, tiling.depth, x, gather, 0);
   for (u32 word = 0; word < tiling.depth; word += TILE_DEPTH) {
@@ -144,10 +134,13 @@ __global__ void __launch_bounds__(TILE_THREADS, 3)
     if (word + TILE_DEPTH < tiling.depth) {
       next.read(weight, tile.channels, tiling.depth, x, gather, word + TILE_DEPTH);
     }
-    Product::multiply(sums, shared.operands);
+    product.multiply(shared.operands);
     __syncthreads();
   }
-  finish_tile(sums, shared.sums, tile, {bias, z, y, output});
+  // The sums pass through shared memory, so that stores coalesce in either layout.
+  product.write(shared.sums);
+  __syncthreads();
+  finish_tile(shared.sums, tile, {bias, z, y, output});
 }
 
 // [outer, channels, inner] bytes to [outer, packs, inner] words, with zeros for missing channels.
