@@ -67,7 +67,9 @@ class _Division:
     def part_depth(self) -> int:
         return ceil_div(self.depth, self.parts)
 
-    def as_struct(self) -> np.void:
+    @functools.cached_property
+    def structs(self) -> tuple[np.void, np.void, np.void]:
+        """Geometry, Division and Output."""
         problem = self.problem
         in_channels = problem.in_channels // problem.layout.pack
         window = problem.window
@@ -77,7 +79,7 @@ class _Division:
         down = _axis(height, row_step, 0, row_step * window.input[1], width)
         across = _axis(width, 0, column_step, column_step, 1)
         inner, outer = (deep, across) if in_channels > width else (across, deep)
-        return struct(
+        division = struct(
             channel_blocks=divisor(self.channel_blocks),
             parts=divisor(self.parts),
             lanes=divisor(self.lanes),
@@ -89,6 +91,10 @@ class _Division:
             middle=down,
             outer=outer,
         )
+        return geometry_struct(problem), division, output_struct(problem)
+
+
+_divide = functools.lru_cache(maxsize=256)(_Division)  # Structs are slow to build.
 
 
 def _axis(length: int, row: int, column: int, offset: int, weight: int) -> np.void:
@@ -111,19 +117,18 @@ def _run(
     y: GpuTensor,
     partial_sums: GpuTensor | None = None,
 ) -> None:
-    division = _Division(problem, gpu.target.workspace_budget)
+    division = _divide(problem, gpu.target.workspace_budget)
     if problem.layout.pack > 1:
         x, weight = x.view(INT32), weight.view(INT32)
     kernel = MODULE.kernel("direct", x.dtype, y.dtype, problem.sum_dtype, division.channels)
     blocks = ceil_div(division.threads_per_part * division.parts, BLOCK)
     block_work = BLOCK * _PIXELS * _CHANNELS * division.part_depth
-    output = output_struct(problem)
-    arguments = x, weight, bias, z, y, partial_sums, geometry_struct(problem), division.as_struct()
-    launch_in_slices(gpu, kernel, blocks, BLOCK, block_work, *arguments, output)
+    arguments = x, weight, bias, z, y, partial_sums, *division.structs
+    launch_in_slices(gpu, kernel, blocks, BLOCK, block_work, *arguments)
     if partial_sums is not None:
         kernel = MODULE.kernel("finish_parts", y.dtype, problem.sum_dtype)
         sizes = y.size, division.parts, divisor(problem.window.output_pixels)
-        gpu.launch_over(kernel, y.size, partial_sums, bias, z, y, *sizes, output)
+        gpu.launch_over(kernel, y.size, partial_sums, bias, z, y, *sizes, division.structs[-1])
 
 
 ALGORITHM = Algorithm("direct", _run, deterministic=True, workspace=_workspace)

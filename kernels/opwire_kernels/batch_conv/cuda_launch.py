@@ -28,7 +28,9 @@ def output_struct(problem: BatchConv) -> np.void:
         packed=problem.layout.pack > 1,
         bias_per_element=problem.bias_per_element,
         activation=ACTIVATIONS.index(problem.activation),
-        scales=problem.scales,
+        sum_scale=problem.scales.sum,
+        z_scale=problem.scales.z,
+        out_scale=problem.scales.out,
     )
 
 

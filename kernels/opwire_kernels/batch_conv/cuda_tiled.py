@@ -23,12 +23,11 @@ _MIN_CHANNELS = 5  # Fewer are one thread's share in `direct`, and would leave a
 _MAX_DEPTH = 1 << 16  # words; the range of SmallDivisor
 _MAX_POSITION = 2**31 - 1
 
-_POINTWISE, _WIDE, _TABULATED, _WINDOWED = (
-    "Pointwise<false>",
-    "Pointwise<true>",
-    "Tabulated",
-    "Windowed",
-)
+# The gathers of gathers.cuh.
+_POINTWISE = "Pointwise<false>"
+_WIDE = "Pointwise<true>"
+_TABULATED = "Tabulated"
+_WINDOWED = "Windowed"
 
 MODULE = Module(
     "batch_conv/tiled.cu",
@@ -132,7 +131,7 @@ def _small_divisor(value: int) -> np.void:
 
 @functools.lru_cache(maxsize=256)
 def _structs(problem: BatchConv) -> tuple[np.void, np.void, np.void]:
-    """Image, Tiling and Output. They are kept because a small call is over sooner than this."""
+    """Image, Tiling and Output. They are kept, being slow to build."""
     window = problem.window
     image = struct(
         geometry=geometry_struct(problem),
@@ -166,7 +165,7 @@ def _run(
 ) -> None:
     window = problem.window
     if gather == _WINDOWED and _wide_objection(problem, gpu.target) is None:
-        gather = _WIDE
+        gather = _WIDE  # There are no positions to work out.
     kernel = MODULE.kernel("tiled", gather, product)
     x = _as_words(gpu, problem, x, packed_x, window.input_pixels)
     weight = _as_words(gpu, problem, weight, packed_weight, window.taps)

@@ -1,4 +1,4 @@
-// Where a filter's taps meet the image.
+// Finding the pixels that a filter's taps meet.
 #pragma once
 
 #include "devices/common.cuh"
