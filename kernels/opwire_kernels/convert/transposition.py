@@ -45,6 +45,7 @@ class Transposition(NamedTuple):
 
 
 def find_transposition(x: TensorSpec, source: Layout, target: Layout) -> Transposition | None:
+    """None if nothing moves. An innermost axis that both layouts share becomes the cell."""
     *axes, last = _merged_axes(x, source, target)
     if not axes:
         return None
@@ -66,7 +67,7 @@ def _merged_axes(x: TensorSpec, source: Layout, target: Layout) -> list[Axis]:
     digits = {"high": channels // large, "middle": large // small, "low": small}
     lengths = {"N": batch, "H": height, "W": width, **digits}
     reads, writes = (_strides(layout, lengths) for layout in (source, target))
-    merged = [Axis(1, x.size, x.size)]
+    merged = [Axis(1, 0, 0)]
     for name in reversed(writes):
         axis, outer = Axis(lengths[name], reads[name], writes[name]), merged[-1]
         if outer.length == 1 or outer.source_stride == axis.length * axis.source_stride:
@@ -78,13 +79,15 @@ def _merged_axes(x: TensorSpec, source: Layout, target: Layout) -> list[Axis]:
 
 def _strides(layout: Layout, lengths: dict[str, int]) -> dict[str, int]:
     """Innermost first."""
-    digits = ["high", "middle", "low"]
-    packed = 0 if layout.pack == 1 else 1 if layout.pack == lengths["low"] else 2
+    if layout.pack == lengths["low"]:
+        channel, pack = ["high", "middle"], ["low"]
+    else:
+        channel, pack = ["high"], ["middle", "low"]
     names = []
     for axis in layout.axes[:4]:
-        names += digits[: len(digits) - packed] if axis.startswith("C") else [axis]
+        names += channel if axis.startswith("C") else [axis]
     strides, stride = {}, 1
-    for name in reversed(names + digits[len(digits) - packed :]):
+    for name in reversed(names + pack):
         strides[name] = stride
         stride *= lengths[name]
     return strides

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opwire_kernels.devices.jit import helper, kernel, narrow, summing_kernel, widen
+from opwire_kernels.devices.jit import helper, kernel, narrow, widen
 from opwire_kernels.tensors import Array
 
 _Axis: TypeAlias = tuple[int, int, int]
@@ -32,10 +32,10 @@ def _term_row(row: int, term: int, outer: Array, reflect: bool) -> tuple[int, in
         position = front + index
         if term:
             term, choice = divmod(term, 1 + befores + afters)
-            if choice:
-                position = (
-                    before + choice - 1 if choice <= befores else after + choice - 1 - befores
-                )
+            if choice > befores:
+                position = after + choice - 1 - befores
+            elif choice > 0:
+                position = before + choice - 1
         source += position * stride
         stride *= front + length + back
         terms *= 1 + befores + afters
@@ -123,7 +123,7 @@ def _group(position: int, source: _Axis, target: _Axis, size: int) -> tuple[int,
     return front + index, 1
 
 
-@summing_kernel
+@kernel
 def fold_borders(
     start: int,
     stop: int,
@@ -144,8 +144,7 @@ def fold_borders(
         base = (outer * source_length + first) * inner + channel
         count = min(inner - channel, stop - start)
         for i in range(count):
-            target[np.uint64(start + i)] = narrow(
-                _strided_sum(source, base + i, terms, inner), target
-            )
+            total = _strided_sum(source, base + i, terms, inner)
+            target[np.uint64(start + i)] = narrow(total, target)
         start, channel = start + count, 0
         outer, position = (outer + 1, 0) if position + 1 == target_length else (outer, position + 1)

@@ -106,7 +106,8 @@ __device__ __forceinline__ Span<int> copy_body(const T* grad, T* x_grad, Index s
           int(clamp(single_terms.stop - column, Index(0), N))};
 }
 
-// Columns in `single_terms` get nothing from the borders of their row.
+// Columns in `single_terms` get nothing from the borders of their row. Without a block count in
+// the bounds, the compiler aims at more blocks and spills.
 template <class T, class Index>
 __global__ void __launch_bounds__(BLOCK, 4)
     gather(const T* __restrict__ grad, T* __restrict__ x_grad,
