@@ -1,7 +1,6 @@
 """Resizing on the CPU."""
 
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from opwire_kernels.algorithms import Target
 from opwire_kernels.devices.cpu import CpuRun
 from opwire_kernels.resize import algorithms, cpu_kernels, stages
-from opwire_kernels.resize.cpu_kernels import Geometry
+from opwire_kernels.resize.cpu_kernels import PICK_RUN, Geometry
 from opwire_kernels.resize.cpu_tables import Table, table_of
 from opwire_kernels.resize.simd import LANES
 from opwire_kernels.resize.spec import DTYPES, Resize
@@ -17,8 +16,7 @@ from opwire_kernels.resize.stages import Schedule, Stage, Window
 from opwire_kernels.tensors import FLOAT32, Array, TensorSpec, ceil_div, round_up, spec
 
 _TILE_CAPACITY = 2048
-_PICK_RUN = 1 << 14
-_WIDEST_WORD = 8
+_MAX_TILE_GROUPS = 8
 
 
 def _scratch(problem: Resize, target: Target) -> tuple[TensorSpec, ...]:
@@ -31,14 +29,11 @@ def _scratch(problem: Resize, target: Target) -> tuple[TensorSpec, ...]:
 
 
 def _pick(cpu: CpuRun, problem: Resize, x: Array, y: Array, *tables: Array) -> None:
-    pixel_bytes = problem.whole.inner * x.itemsize
-    word_bytes = math.gcd(pixel_bytes, _WIDEST_WORD)
-    stage = problem.whole.with_inner(pixel_bytes // word_bytes)
-    words = [tensor.reshape(-1).view(f"u{word_bytes}") for tensor in (x, y)]
-    pixels, parts = max(_PICK_RUN // stage.inner, 1), ceil_div(stage.inner, _PICK_RUN)
+    stage = problem.whole.with_inner(problem.whole.inner * x.itemsize)
+    pixels, parts = max(PICK_RUN // stage.inner, 1), ceil_div(stage.inner, PICK_RUN)
     schedule = stages.fused(problem.whole, cpu.target)
     for rows, columns, geometry in _tabulated(cpu, schedule, stage, tables):
-        arguments = *words, rows.firsts, columns.firsts, geometry, _PICK_RUN
+        arguments = _bytes(x), _bytes(y), rows.firsts, columns.firsts, geometry
         items = geometry.lines * ceil_div(geometry.columns, pixels) * parts
         _spread(
             cpu, cpu_kernels.pick, items, geometry.lines * geometry.columns * stage.inner, arguments
@@ -49,20 +44,23 @@ def _tiled(
     cpu: CpuRun, problem: Resize, source: Array, result: Array, scratch: Array, *tables: Array
 ) -> None:
     stage = problem.whole
-    width = stages.tile_columns(stage, _TILE_CAPACITY)
+    tile, tile_work = _tile(stage)
     tensors = _bytes(source), _bytes(result), DTYPES.index(source.dtype)
-    tile_work = stage.columns.span(width) * stage.rows.taps + width * stage.columns.taps
     for rows, columns, geometry in _tabulated(cpu, stages.fused(stage, cpu.target), stage, tables):
-        tiles = ceil_div(geometry.lines, LANES) * ceil_div(geometry.columns, width)
-        arguments = *tensors, rows, columns, geometry, width
-        _spread(
-            cpu,
-            cpu_kernels.tiled,
-            tiles,
-            tiles * tile_work * LANES * stage.inner,
-            arguments,
-            scratch,
-        )
+        tiles = ceil_div(geometry.lines, tile[0]) * ceil_div(geometry.columns, tile[1])
+        arguments = *tensors, rows, columns, geometry, tile
+        _spread(cpu, cpu_kernels.tiled, tiles, tiles * tile_work, arguments, scratch)
+
+
+@functools.lru_cache(maxsize=1024)
+def _tile(stage: Stage) -> tuple[tuple[int, int], int]:
+    """Its lines and columns, and its work."""
+    rows, columns = stage.rows, stage.columns
+    # Where some rows have no taps, it takes more lines to fill the lanes.
+    height = LANES * (_MAX_TILE_GROUPS if rows.targets > rows.sources * rows.taps else 1)
+    width = stages.tile_columns(stage, _TILE_CAPACITY)
+    line_work = (columns.span(width) * rows.taps + width * columns.taps) * stage.inner
+    return (height, width), height * line_work
 
 
 def _direct(

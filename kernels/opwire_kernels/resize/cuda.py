@@ -110,17 +110,17 @@ def _tabulated(
     gpu: GpuRun, schedule: Schedule, stage: Stage, tables: Sequence[GpuTensor]
 ) -> Iterator[tuple[Window, Window]]:
     """Each pair of windows in turn, with their bands in `tables`."""
-
-    def tabulate(axis: Axis, window: Window, table: Sequence[GpuTensor]) -> None:
-        entries = window.length * window.taps
-        gpu.launch_over(_MODULE.kernel("tabulate"), entries, *table, *_describe(axis, window))
-        gpu.account(entries * stages.TABLE_ENTRY_WORK)
-
     for rows in schedule.windows(stage.rows):
-        tabulate(stage.rows, rows, tables[:3])
+        tabulate(gpu, stage.rows, rows, tables[:3])
         for columns in schedule.windows(stage.columns):
-            tabulate(stage.columns, columns, tables[3:])
+            tabulate(gpu, stage.columns, columns, tables[3:])
             yield rows, columns
+
+
+def tabulate(gpu: GpuRun, axis: Axis, window: Window, table: Sequence[GpuTensor]) -> None:
+    entries = window.length * window.taps
+    gpu.launch_over(_MODULE.kernel("tabulate"), entries, *table, *_describe(axis, window))
+    gpu.account(entries * stages.TABLE_ENTRY_WORK)
 
 
 # Making a struct takes longer than a small launch, so recent ones are kept.

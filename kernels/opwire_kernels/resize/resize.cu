@@ -158,7 +158,7 @@ __global__ void __launch_bounds__(BLOCK)
 
 // A thread sums every tap of N channels of one target pixel.
 template <class Source, class Target, int N>
-__global__ void __launch_bounds__(BLOCK, 3)
+__global__ void __launch_bounds__(BLOCK, 4)
     direct(const Source* __restrict__ source, Target* __restrict__ target,
            const i64* __restrict__ row_firsts, const i32* __restrict__ row_counts,
            const float* __restrict__ row_weights, const i64* __restrict__ column_firsts,
@@ -215,7 +215,7 @@ struct SmallDivisor {
 // A block sums the source columns of its tile down the rows, N at a time, into shared memory, and
 // then sums those along the columns. N divides the length of a source line.
 template <class T, int N>
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void __launch_bounds__(BLOCK, sizeof(T) == 1 ? 4 : 5)
     tiled(const T* __restrict__ source, T* __restrict__ target, const i64* __restrict__ row_firsts,
           const i32* __restrict__ row_counts, const float* __restrict__ row_weights,
           const i64* __restrict__ column_firsts, const i32* __restrict__ column_counts,

@@ -1,9 +1,12 @@
-"""What the CPU kernels need and numba lacks: bare pointers, and vectors of eight floats.
+"""What the CPU kernels need and numba lacks: bare pointers, and sums held in vector registers.
 
 A pointer is indexed with no test for a negative index and no reference count. The vectors are
-LLVM's generic ones, which it maps to whatever the processor has.
+LLVM's generic ones, which it maps to whatever the processor has. Each function here takes the
+types of its arguments, and returns its signature and what generates its code.
 """
 
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numba
@@ -14,21 +17,30 @@ from numba.extending import intrinsic
 Pointer: TypeAlias = Any
 
 LANES = 8
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_FLOAT_BYTES = 4
+
+_intrinsic: Callable[[Any], Callable[..., Any]] = intrinsic
+_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+# Each round shuffles the pairs of rows that lie a distance apart, in ways that are cheap on x86.
+_INTERLEAVE = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
+_SWAP_HALVES = [0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]
+_TRANSPOSE_ROUNDS = (2, _INTERLEAVE), (1, _INTERLEAVE), (4, _SWAP_HALVES)
 
 
-def _pointer(typing_context: Any, memory: Any, offset: Any) -> Any:
+@_intrinsic
+def pointer(typing_context: Any, memory: Any, offset: Any) -> Any:
+    """The address of an element, counted from an array's start or from another pointer."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start, elements = arguments
+        start, offset = arguments
         if isinstance(memory, numba.types.Array):
             start = context.make_array(memory)(context, builder, start).data
-        return builder.gep(start, [elements])
+        return builder.gep(start, [offset])
 
     return numba.types.CPointer(memory.dtype)(memory, numba.intp), generate
 
 
-def _reinterpret(typing_context: Any, memory: Any, dtype: Any) -> Any:
+@_intrinsic
+def reinterpret(typing_context: Any, memory: Any, dtype: Any) -> Any:
     result = numba.types.CPointer(dtype.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -37,70 +49,118 @@ def _reinterpret(typing_context: Any, memory: Any, dtype: Any) -> Any:
     return result(memory, dtype), generate
 
 
-def _vector_at(builder: Any, start: Any, number: Any, stride: Any) -> Any:
-    address = builder.gep(start, [builder.mul(stride, number)])
-    return builder.bitcast(address, _VECTOR.as_pointer())
+@_intrinsic
+def copy(typing_context: Any, target: Any, source: Any, count: Any) -> Any:
+    """A few moves for a constant count, or else the C library's memcpy."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        cgutils.raw_memcpy(builder, *arguments, source.dtype.bitwidth // 8)
+
+    return numba.void(target, source, numba.intp), generate
 
 
-def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), LANES)(lanes))
-
-
-def _transpose_block(
+@_intrinsic
+def transpose_block(
     typing_context: Any, target: Any, target_stride: Any, source: Any, source_stride: Any
 ) -> Any:
-    # Each round pairs rows that lie a distance apart. These are the cheap shuffles of x86.
-    rounds = [
-        (2, [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]),
-        (1, [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]),
-        (4, [0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]),
-    ]
+    """LANES x LANES floats."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         target, target_stride, source, source_stride = arguments
         numbers = [cgutils.intp_t(number) for number in range(LANES)]
-        rows = [
-            builder.load(_vector_at(builder, source, number, source_stride), align=_FLOAT_BYTES)
-            for number in numbers
-        ]
-        for distance, low, high in rounds:
+        rows = [_load(builder, _row(builder, source, source_stride, n), LANES) for n in numbers]
+        for distance, shuffles in _TRANSPOSE_ROUNDS:
             for upper in (row for row in range(LANES) if not row & distance):
                 pair = rows[upper], rows[upper + distance]
-                rows[upper] = _shuffle(builder, *pair, low)
-                rows[upper + distance] = _shuffle(builder, *pair, high)
+                rows[upper], rows[upper + distance] = (
+                    builder.shuffle_vector(*pair, ir.VectorType(_INT, LANES)(lanes))
+                    for lanes in shuffles
+                )
         for number, row in zip(numbers, rows, strict=True):
-            builder.store(row, _vector_at(builder, target, number, target_stride), _FLOAT_BYTES)
+            _store(builder, _row(builder, target, target_stride, number), row)
 
     return numba.void(target, numba.intp, source, numba.intp), generate
 
 
-def _weigh_vectors(
-    typing_context: Any, target: Any, source: Any, stride: Any, weights: Any, count: Any
-) -> Any:
+def weigher(vectors: int, lanes: int = LANES) -> Callable[..., None]:
+    """Makes `weigh(sums, source, band)` for `vectors * lanes` neighbours in a `jit.numeric` source.
+
+    `band` is (stride, weights, count, scale, onto). The sum of `count` weighted runs, `stride`
+    apart, is added to `sums` if `onto` is set, and else replaces them.
+    """
+    offsets = [[cgutils.intp_t(number * lanes)] for number in range(vectors)]
+    zero = ir.VectorType(_FLOAT, lanes)(None)
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        target, source, stride, weights, count = arguments
-        total = cgutils.alloca_once(builder, _VECTOR)
-        builder.store(_VECTOR(None), total)
-        with cgutils.for_range(builder, count) as loop:
-            weight = builder.load(builder.gep(weights, [loop.index]))
-            in_lane = builder.insert_element(_VECTOR(None), weight, cgutils.int32_t(0))
-            values = builder.load(
-                _vector_at(builder, source, loop.index, stride), align=_FLOAT_BYTES
-            )
-            in_all = _shuffle(builder, in_lane, in_lane, [0] * LANES)
-            product = builder.fmul(values, in_all, flags=["contract"])
-            builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
-        address = builder.bitcast(target, _VECTOR.as_pointer())
-        builder.store(builder.load(total), address, _FLOAT_BYTES)
+        sums, source, band = arguments
+        stride, weights, count, scale, onto = cgutils.unpack_tuple(builder, band)
+        totals = [(offset, cgutils.alloca_once_value(builder, zero)) for offset in offsets]
+        with builder.if_then(onto):
+            for offset, total in totals:
+                builder.store(_load(builder, builder.gep(sums, offset), lanes), total)
+        with _rolled_loop(builder, count) as tap:
+            weight = builder.fmul(builder.load(builder.gep(weights, [tap])), scale)
+            run, factor = _row(builder, source, stride, tap), _repeat(builder, weight, lanes)
+            for offset, total in totals:
+                elements = _load(builder, builder.gep(run, offset), lanes)
+                values = _widen(builder, elements, signature.args[1].dtype)
+                product = builder.fmul(values, factor, flags=["contract"])
+                builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+        for offset, total in totals:
+            _store(builder, builder.gep(sums, offset), builder.load(total))
 
-    return numba.void(target, source, numba.intp, weights, numba.intp), generate
+    def weigh(typing_context: Any, sums: Any, source: Any, band: Any) -> Any:
+        band = numba.types.Tuple((numba.intp, band[1], numba.intp, numba.float32, numba.boolean))
+        return numba.void(sums, source, band), generate
+
+    return _intrinsic(weigh)
 
 
-# pointer(array or pointer, offset): the address of an element.
-pointer: Any = intrinsic(_pointer)
-# reinterpret(pointer, NumPy type): the same address.
-reinterpret: Any = intrinsic(_reinterpret)
-# transpose_block(target, stride, source, stride): 8 x 8 floats.
-transpose_block: Any = intrinsic(_transpose_block)
-# weigh_vectors(target, source, stride, weights, count): the weighted sum of `count` vectors.
-weigh_vectors: Any = intrinsic(_weigh_vectors)
+@contextlib.contextmanager
+def _rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
+    """A loop that LLVM leaves as it is. Bands are short, so unrolling would only cost."""
+    with cgutils.for_range(builder, count) as loop:
+        yield loop.index
+        body = builder.block
+    module = builder.module
+    identity = ir.MDValue(module, [], name=str(len(module.metadata)))
+    identity.operands = (identity, module.add_metadata(["llvm.loop.unroll.disable"]))
+    body.terminator.set_metadata("llvm.loop", identity)
+
+
+def _row(builder: Any, start: Any, stride: Any, number: Any) -> Any:
+    return builder.gep(start, [builder.mul(stride, number)])
+
+
+def _load(builder: Any, address: Any, width: int) -> Any:
+    vector = ir.VectorType(address.type.pointee, width)
+    return builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
+
+
+def _store(builder: Any, address: Any, vector: Any) -> None:
+    builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=1)
+
+
+def _repeat(builder: Any, value: Any, width: int) -> Any:
+    first = builder.insert_element(ir.VectorType(_FLOAT, width)(None), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, width)(None))
+
+
+def _widen(builder: Any, elements: Any, dtype: Any) -> Any:
+    floats, ints = (ir.VectorType(element, elements.type.count) for element in (_FLOAT, _INT))
+    if dtype == numba.float32:
+        return elements
+    if dtype.bitwidth == 8:
+        return (builder.sitofp if dtype.signed else builder.uitofp)(elements, floats)
+    bits = builder.shl(builder.zext(elements, ints), ints(16))
+    if dtype == numba.int16:  # A bfloat16 is the upper half of a float.
+        return builder.bitcast(bits, floats)
+    # A float16, by hand: LLVM's own conversion needs a library on some processors.
+    magnitude = builder.lshr(builder.and_(bits, ints(0x7FFF0000)), ints(3))
+    normal = builder.add(magnitude, ints((127 - 15) << 23))
+    non_finite = builder.or_(magnitude, ints(0x7F800000))
+    subnormal = builder.fmul(builder.sitofp(magnitude, floats), floats(2.0**-37))
+    wide = builder.select(builder.icmp_signed("<", magnitude, ints(31 << 23)), normal, non_finite)
+    is_subnormal = builder.icmp_signed("<", magnitude, ints(1 << 23))
+    wide = builder.select(is_subnormal, builder.bitcast(subnormal, ints), wide)
+    return builder.bitcast(builder.or_(wide, builder.and_(bits, ints(1 << 31))), floats)

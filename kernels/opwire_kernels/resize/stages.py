@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ _MAX_FUSED_TAPS = 64  # Beyond this many for each target, one axis at a time is 
 _STEEP = 8  # Shrinking by this factor leaves the next pass little to do.
 _MAX_WASTE = 16  # How many times what it needs a tile may read.
 _MAX_TABLE_BYTES = 8 << 20
-_MIN_WINDOW = 256
+_WINDOW_STEP = 256  # Windows start at multiples of this, which keeps vectors aligned.
 
 TABLE_ENTRY_WORK = 128
 TABLE_TENSORS = 6  # Three for the rows, then three for the columns.
@@ -76,7 +76,6 @@ class Stage:
         return Strides(height * self.middle * line, self.middle * line, line)
 
 
-@functools.lru_cache(maxsize=1024)
 def split(whole: Stage) -> tuple[Stage, ...]:
     """Stages that do the same in turn, and have few taps for each element that they write."""
     rows, columns = whole.rows, whole.columns
@@ -106,7 +105,7 @@ def _along(axis: Axis, outer: int, inner: int) -> Iterator[Stage]:
 def work(whole: Stage) -> int:
     """Bounds the multiply-adds of `split`, and of a tiled pass that is not refused."""
     direct = sum(stage.size * stage.taps + _table_work(stage) for stage in split(whole))
-    if _tiles_are_wasteful(whole):
+    if _is_segmented(whole) or _tiles_are_wasteful(whole):
         return direct
     lines = whole.outer * whole.rows.targets * whole.middle
     down = lines * whole.columns.sources * whole.inner * whole.rows.taps
@@ -120,13 +119,17 @@ def _table_work(stage: Stage) -> int:
 
 def tile_objection(stage: Stage, capacity: int) -> str | None:
     """Why a kernel that holds `capacity` elements of a line, summed down the rows, is unfit."""
-    if max(stage.rows.taps, stage.columns.taps) > MAX_TAPS:
+    if _is_segmented(stage):
         return f"needs at most {MAX_TAPS} taps along each axis"
     if 2 * stage.columns.taps * stage.inner > capacity:
         return "needs fewer channels side by side, or fewer taps along the width"
     if _tiles_are_wasteful(stage):
         return "needs a width that shrinks less"
     return None
+
+
+def _is_segmented(stage: Stage) -> bool:
+    return max(stage.rows.segments, stage.columns.segments) > 1
 
 
 def _tiles_are_wasteful(stage: Stage) -> bool:
@@ -136,7 +139,6 @@ def _tiles_are_wasteful(stage: Stage) -> bool:
     return skips_columns or rows.targets * columns.sources > _MAX_WASTE * planes
 
 
-@functools.lru_cache(maxsize=1024)
 def tile_columns(stage: Stage, capacity: int) -> int:
     """The most target columns whose sources, and which themselves, fit `capacity` elements."""
     pixels = capacity // stage.inner
@@ -159,35 +161,49 @@ class Schedule:
     stages: tuple[Stage, ...]
     budget: int
 
-    @property
+    def windows(self, axis: Axis) -> Iterator[Window]:
+        first, sums = self._first_windows[axis]
+        yield first
+        for start in range(first.length, sums, first.length):
+            yield Window(start, min(first.length, sums - start), first.taps)
+
+    @functools.cached_property
     def workspace(self) -> tuple[TensorSpec, ...]:
         """A table for rows and one for columns, then the float32 results between stages."""
-        rows = self._table([stage.rows for stage in self.stages])
-        columns = self._table([stage.columns for stage in self.stages])
+        rows = self._table(stage.rows for stage in self.stages)
+        columns = self._table(stage.columns for stage in self.stages)
         return (*rows, *columns, *self._partials)
 
     @property
     def _partials(self) -> list[TensorSpec]:
         return [spec(stage.size, FLOAT32) for stage in self.stages[:-1]]
 
-    def _table(self, users: list[Axis]) -> tuple[TensorSpec, ...]:
+    def _table(self, users: Iterable[Axis]) -> tuple[TensorSpec, ...]:
         """Each band's first source, its count of taps, and their weights."""
         windows = [next(self.windows(axis)) for axis in users]
         bands = max(window.length for window in windows)
         weights = max(window.length * window.taps for window in windows)
         return spec(bands, INT64), spec(bands, INT32), spec(weights, FLOAT32)
 
-    def windows(self, axis: Axis) -> Iterator[Window]:
-        sums, taps = axis.sums, axis.segment_taps
+    @functools.cached_property
+    def _first_windows(self) -> dict[Axis, tuple[Window, int]]:
         spare = self.budget - sum(partial.nbytes for partial in self._partials)
-        band_bytes = INT64.itemsize + INT32.itemsize + taps * FLOAT32.itemsize
-        length = max(_MIN_WINDOW, min(spare // 4, _MAX_TABLE_BYTES) // band_bytes)
-        return (Window(start, min(length, sums - start), taps) for start in range(0, sums, length))
+        table_bytes = min(spare // 4, _MAX_TABLE_BYTES)
+        every_axis = (axis for stage in self.stages for axis in (stage.rows, stage.columns))
+        return {axis: (_first_window(axis, table_bytes), axis.sums) for axis in every_axis}
 
 
+def _first_window(axis: Axis, table_bytes: int) -> Window:
+    band_bytes = INT64.itemsize + INT32.itemsize + axis.segment_taps * FLOAT32.itemsize
+    length = max(table_bytes // band_bytes // _WINDOW_STEP, 1) * _WINDOW_STEP
+    return Window(0, min(length, axis.sums), axis.segment_taps)
+
+
+@functools.lru_cache(maxsize=256)
 def fused(whole: Stage, target: Target) -> Schedule:
     return Schedule((whole,), target.workspace_budget)
 
 
+@functools.lru_cache(maxsize=256)
 def staged(whole: Stage, target: Target) -> Schedule:
     return Schedule(split(whole), target.workspace_budget)
