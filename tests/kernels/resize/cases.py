@@ -18,10 +18,15 @@ def label(options):
     return "-".join(value if isinstance(value, str) else name for name, value in options.items())
 
 
+def call(operator, source, size, **options):
+    """Either operator's arguments, from what it reads and the size of what it writes."""
+    source_name, size_name = ("x", "size") if operator == "resize" else ("grad", "input_size")
+    return {source_name: source, size_name: size, **options}
+
+
 def arguments(operator, dimensions, size, dtype, layout, options):
-    tensor, size_name = ("x", "size") if operator == "resize" else ("grad", "input_size")
-    shape = LAYOUTS[layout].shape(*dimensions)
-    return {tensor: sample(shape, dtype), size_name: size, "layout": layout, **options}
+    source = sample(LAYOUTS[layout].shape(*dimensions), dtype)
+    return call(operator, source, size, layout=layout, **options)
 
 
 def case(operator, dimensions, size, dtype=FLOAT32, layout="NCHW", **options):
@@ -55,7 +60,7 @@ def every_layout():
 
 
 def every_word():
-    for channels, width in itertools.product((1, 2, 3, 4, 8, 16, 48), (45, 48)):
+    for channels, width in itertools.product((1, 2, 3, 4, 8, 12, 16, 48), (45, 48)):
         yield case("resize", (9, channels, 21, 19), (47, width), UINT8, "NHWC", mode="nearest")
 
 
@@ -67,9 +72,10 @@ def awkward_shapes():
         yield case(operator, (1, 2, 700, 301), (3, 2), **options)  # Bands in segments.
         yield case(operator, (1, 2, 3, 900), (500, 4), **options)  # One axis each way.
         yield case(operator, (1, 2100, 3, 4), (4, 3), layout="NHWC", **options)  # Wide pixels.
+    yield case("resize_backward", (2, 3, 9, 11), (150, 900), layout="NHWC")  # Rows with no taps.
     yield case("resize", (1, 3, 40, 5000), (7, 9), UINT8, mode="lanczos4")  # Columns skipped.
-    yield case("resize", (1, 1, 2, 9), (3, 20001), UINT8, mode="nearest")
-    yield case("resize", (1, 20001, 2, 2), (1, 3), UINT8, "NHWC", mode="nearest")
+    yield case("resize", (1, 1, 2, 9), (3, 70001), UINT8, mode="nearest")
+    yield case("resize", (1, 70001, 2, 2), (1, 3), UINT8, "NHWC", mode="nearest")
 
 
 CASES = [*every_filter(), *every_dtype(), *every_layout(), *every_word(), *awkward_shapes()]

@@ -1,0 +1,46 @@
+"""Against PyTorch and OpenCV, at sizes where their float positions pick the right pixels."""
+
+import numpy as np
+import pytest
+
+from opwire_kernels.operators import sample
+from opwire_kernels.tensors import FLOAT32, UINT8
+from opwire_kernels.tolerance import Tolerance
+from tests.kernels.resize.cases import FILTERS, label
+
+SIZES = pytest.mark.parametrize("size", [(53, 67), (11, 13), (13, 71)])
+TORCH_MODES = {
+    "nearest": "nearest",
+    "nearest-exact": "nearest-exact",
+    "linear": "bilinear",
+    "cubic": "bicubic",
+}
+
+
+@SIZES
+@pytest.mark.parametrize(
+    "options", [options for options in FILTERS if options["mode"] in TORCH_MODES], ids=label
+)
+def test_both_directions_agree_with_torch(backend, options, size):
+    torch = pytest.importorskip("torch")
+    x, grad = sample((2, 3, 32, 40), FLOAT32), sample((2, 3, *size), FLOAT32)
+    leaf = torch.tensor(x, dtype=torch.float64, requires_grad=True)
+    theirs = {**options, "mode": TORCH_MODES[options["mode"]]}
+    y = torch.nn.functional.interpolate(leaf, size, **theirs)
+    y.backward(torch.tensor(grad, dtype=torch.float64))
+    backend.check("resize", x=x, size=size, **options, expected=y.detach().float().numpy())
+    dx = leaf.grad.float().numpy()
+    backend.check("resize_backward", grad=grad, input_size=(32, 40), **options, expected=dx)
+
+
+@SIZES
+@pytest.mark.parametrize("mode", ["linear", "cubic", "lanczos4", "area"])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(FLOAT32, Tolerance(2e-5)), (UINT8, Tolerance(absolute=1))]
+)
+def test_resize_agrees_with_opencv(backend, mode, size, dtype, tolerance):
+    cv2 = pytest.importorskip("cv2")
+    x = sample((1, 32, 40, 3), dtype)
+    y = cv2.resize(x[0], size[::-1], interpolation=getattr(cv2, f"INTER_{mode.upper()}"))
+    arguments = {"x": x, "size": size, "mode": mode, "layout": "NHWC"}
+    backend.check("resize", **arguments, expected=y[np.newaxis], tolerance=tolerance)
