@@ -4,6 +4,6 @@ modules:
 lint:
   use: [STANDARD, COMMENT_MESSAGE, COMMENT_ENUM, COMMENT_RPC, COMMENT_SERVICE]
   # Standard definitions, whose names are not ours to choose.
-  ignore: [protos/google, protos/grpc]
+  ignore: [protos/google, protos/grpc, protos/inference]
 breaking:
   use: [FILE]

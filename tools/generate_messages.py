@@ -1,4 +1,4 @@
-"""Compiles protos/ to the descriptors and type stubs that the client ships.
+"""Compiles protos/ to the descriptors and type stubs that the client and the server ship.
 
 With --check it writes nothing, and fails if the checked-in files are out of date.
 """
@@ -12,10 +12,22 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 PROTOS = ROOT / "protos"
 WIRE = ROOT / "client/opwire/_wire"
+INFERENCE = ROOT / "server/opwire_server/_inference"
 
 
 def generate() -> dict[Path, bytes]:
-    sources = sorted(str(path.relative_to(PROTOS)) for path in PROTOS.rglob("*.proto"))
+    inference_protos = set(PROTOS.glob("inference/*.proto"))  # The client has no use for these.
+    descriptors, stubs = compile_protos(set(PROTOS.rglob("*.proto")) - inference_protos)
+    return {
+        WIRE / "descriptors.binpb": descriptors,
+        WIRE / "messages.pyi": merge(stubs).encode(),
+        INFERENCE / "descriptors.binpb": compile_protos(inference_protos)[0],
+    }
+
+
+def compile_protos(paths: set[Path]) -> tuple[bytes, list[str]]:
+    """Their serialized descriptors, and a type stub for each."""
+    sources = sorted(str(path.relative_to(PROTOS)) for path in paths)
     with tempfile.TemporaryDirectory() as folder:
         descriptors = Path(folder, "descriptors")
         outputs = [
@@ -26,10 +38,7 @@ def generate() -> dict[Path, bytes]:
         protoc = [sys.executable, "-m", "grpc_tools.protoc", f"--proto_path={PROTOS}"]
         subprocess.run([*protoc, *outputs, *sources], check=True)
         stubs = [path.read_text() for path in sorted(Path(folder).rglob("*.pyi"))]
-        return {
-            WIRE / "descriptors.binpb": descriptors.read_bytes(),
-            WIRE / "messages.pyi": merge(stubs).encode(),
-        }
+        return descriptors.read_bytes(), stubs
 
 
 def merge(stubs: list[str]) -> str:

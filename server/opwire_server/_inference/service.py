@@ -1,0 +1,140 @@
+"""The methods of inference.GRPCInferenceService.
+
+All are unary, but are served as streams of one message, which look the same on the wire. gRPC would
+otherwise read each request, however large, before we know who sent it or whether there is room.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeAlias
+
+import grpc
+
+from opwire import __version__
+from opwire._wire.messages import ExecuteRequest
+from opwire._wire.status import Reason
+from opwire_server import _ports as ports
+from opwire_server._calls import Call
+from opwire_server._errors import CallError, malformed
+from opwire_server._inference import messages, models, programs, slots, tensors
+from opwire_server._pipeline import Pipeline
+from opwire_server._rpc import Handler, Rpcs
+
+_Fields: TypeAlias = dict[str, Any]  # Of a response.
+_Method: TypeAlias = Callable[[Call, Any, Sequence[memoryview]], Awaitable[_Fields]]
+
+_ENVELOPE_BYTES = 64 << 10  # So that tensors of exactly the limit fit, with their description.
+
+
+class InferenceService:
+    def __init__(
+        self, pipeline: Pipeline, *, ready: Callable[[], bool], alive: Callable[[], bool]
+    ) -> None:
+        self._pipeline = pipeline
+        self._operators = pipeline.engine.operators
+        self._ready = ready
+        self._alive = alive
+        self._slots = slots.Slots(pipeline.settings.wait_limit)
+        self._message_limit = slots.message_limit(pipeline.limits)
+
+    def new_server(self, rpcs: Rpcs) -> grpc.aio.Server:
+        methods: dict[str, _Method] = {
+            "ServerMetadata": self._server_metadata,
+            "ModelReady": self._model_ready,
+            "ModelMetadata": self._model_metadata,
+            "ModelConfig": self._model_config,
+            "ModelInfer": self._model_infer,
+        }
+        handlers = {
+            "ServerLive": _probe("ServerLive", "live", self._alive),
+            "ServerReady": _probe("ServerReady", "ready", self._ready),
+            **{name: self._handler(rpcs, name, method) for name, method in methods.items()},
+        }
+        streams: dict[str, Any] = {
+            name: grpc.stream_stream_rpc_method_handler(handle) for name, handle in handlers.items()
+        }
+        server = ports.new_server([], self._message_limit + _ENVELOPE_BYTES)
+        server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(messages.SERVICE, streams)]
+        )
+        return server
+
+    def _handler(self, rpcs: Rpcs, name: str, method: _Method) -> Handler:
+        async def answer(call: Call, context: Any) -> bytes:
+            serialized = await _read(context, self._pipeline.settings.stall_limit)
+            return _response(name, await method(call, *messages.parse_request(name, serialized)))
+
+        async def body(call: Call, unused_iterator: Any, context: Any) -> None:
+            async with self._slots.held(call.caller.tenant.name):
+                call.queue_seconds += time.monotonic() - call.start
+                # No time limit: gRPC keeps a reply until it is read, so the call keeps its slot.
+                await _unless_gone(context.write(await answer(call, context)))
+
+        return rpcs.handler(name, body, routine=name != "ModelInfer")
+
+    async def _server_metadata(self, call: Call, request: Any, raw_inputs: object) -> _Fields:
+        return {"name": "opwire", "version": __version__, "extensions": ["model_configuration"]}
+
+    async def _model_ready(self, call: Call, request: Any, raw_inputs: object) -> _Fields:
+        known = models.exists(self._operators, request.name, request.version)
+        return {"ready": known and self._ready()}
+
+    async def _model_metadata(self, call: Call, request: Any, raw_inputs: object) -> _Fields:
+        return models.metadata(models.find(self._operators, request.name, request.version))
+
+    async def _model_config(self, call: Call, request: Any, raw_inputs: object) -> _Fields:
+        operator = models.find(self._operators, request.name, request.version)
+        return {"config": {"name": operator.name, "platform": models.PLATFORM}}
+
+    async def _model_infer(
+        self, call: Call, request: Any, raw_inputs: Sequence[memoryview]
+    ) -> _Fields:
+        operator = models.find(self._operators, request.model_name, request.model_version)
+        call.operator = operator.name
+        program = programs.build(operator, request)
+        data = tensors.read_data(request, raw_inputs)
+        response, results = await self._pipeline.execute(
+            call, ExecuteRequest(program=program), data, self._message_limit
+        )
+        return {
+            "model_name": operator.name,
+            "model_version": models.VERSION,
+            "id": request.id,
+            "outputs": programs.describe_results(program, response.outputs),
+            "raw_output_contents": map(bytes, results),
+        }
+
+
+def _probe(method: str, field: str, state: Callable[[], bool]) -> Handler:
+    """Like gRPC's health check, it needs no token and leaves no trace. It reads no request."""
+
+    async def handle(unused_iterator: Any, context: Any) -> None:
+        await _unless_gone(context.write(_response(method, {field: state()})))
+
+    return handle
+
+
+def _response(method: str, fields: _Fields) -> bytes:
+    serialized: bytes = messages.message_class(f"{method}Response")(**fields).SerializeToString()
+    return serialized
+
+
+async def _read(context: Any, seconds: float) -> bytes:
+    try:
+        async with asyncio.timeout(seconds):
+            serialized = await _unless_gone(context.read())
+    except TimeoutError:
+        raise CallError(
+            Reason.STALLED, f"the request did not arrive in {seconds:g} s (--stall-limit)"
+        ) from None
+    if not isinstance(serialized, bytes):
+        raise malformed("no request came: it was cut off, or is over this port's message limit")
+    return serialized
+
+
+async def _unless_gone(transfer: Awaitable[object]) -> object:
+    try:
+        return await transfer
+    except (grpc.aio.InternalError, asyncio.InvalidStateError) as error:
+        raise asyncio.CancelledError from error
