@@ -23,6 +23,7 @@ from opwire_server._access import Access
 from opwire_server._errors import StartError
 from opwire_server._health import Health
 from opwire_server._housekeeping import Housekeeping
+from opwire_server._inference.service import InferenceService
 from opwire_server._limits import derive_limits
 from opwire_server._metrics import Metrics
 from opwire_server._pipeline import Pipeline
@@ -95,6 +96,12 @@ class Server:
         self._health.add_to(server)
         add_reflection(server)
         await self._start(server, "listen", settings.listen)
+        if settings.inference_listen:
+            inference = InferenceService(
+                self.pipeline, ready=lambda: self._health.ready, alive=lambda: self.fault is None
+            )
+            server = inference.new_server(rpcs)
+            await self._start(server, "inference_listen", settings.inference_listen)
         if settings.health_listen:
             self.addresses["health_listen"] = self._health.serve_probes(settings.health_listen)
         if settings.metrics_listen:

@@ -23,6 +23,7 @@ def _parse_count(value: object) -> object:
 _Count = Annotated[int, BeforeValidator(_parse_count), Field(gt=0, lt=2**63)]
 _Seconds = Annotated[float, Field(gt=0, le=1e6)]
 _OptionalAddress = Annotated[HostPort | None, NoDecode]
+_EVERY_INTERFACE = ("0.0.0.0", "[::]")
 _LogLevel = Literal["debug", "info", "warning", "error"]
 
 
@@ -65,6 +66,8 @@ class Settings(BaseSettings):
     """A plaintext port with health only, for probes."""
     metrics_listen: _OptionalAddress = None
     """An HTTP port for Prometheus."""
+    inference_listen: _OptionalAddress = None
+    """A port for the Open Inference Protocol, with the access rule, TLS and tokens of --listen."""
     advertise: _OptionalAddress = None
     """This replica's own address, for calls that name its tensors."""
     log_level: Annotated[_LogLevel, BeforeValidator(lambda level: str(level).lower())] = "info"
@@ -76,11 +79,22 @@ class Settings(BaseSettings):
             raise ValueError("--tls-cert and --tls-key go together")
         if self.tls_client_ca and not self.tls_cert:
             raise ValueError("--tls-client-ca needs --tls-cert and --tls-key")
-        guarded = self.tenants or self.tls_client_ca
-        if not (guarded or self.allow_anonymous or self.listen.is_loopback):
+        if self.tenants or self.tls_client_ca or self.allow_anonymous:
+            return self
+        for name, address in ("listen", self.listen), ("inference_listen", self.inference_listen):
+            if address and not address.is_loopback:
+                raise ValueError(
+                    f"{flag(name)} {address} is beyond loopback, where anyone could use the "
+                    "device; add --tenants FILE, --tls-client-ca FILE or --allow-anonymous"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _check_advertise(self) -> Self:
+        if self.advertise and (self.advertise.host in _EVERY_INTERFACE or not self.advertise.port):
             raise ValueError(
-                f"--listen {self.listen} is beyond loopback, where anyone could use the device; "
-                "add --tenants FILE, --tls-client-ca FILE or --allow-anonymous"
+                f"--advertise is {self.advertise}; it must be the host and port at which clients "
+                "reach this replica, such as 10.0.0.7:50051"
             )
         return self
 
