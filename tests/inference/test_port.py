@@ -1,0 +1,189 @@
+"""Who may use --inference-listen, and how much."""
+
+import asyncio
+import hashlib
+import threading
+import urllib.request
+
+import grpc
+import numpy as np
+import pytest
+
+from opwire._wire.status import error_info
+from opwire_server._errors import CallError
+from opwire_server._inference.slots import MAX_CALLS, SLOTS, Slots
+from opwire_server._server import Server
+from opwire_server._settings import read_settings
+from tests.cluster.certificates import Certificates
+from tests.inference.raw_client import RawClient, request_for, serialize
+from tests.support.servers import new_device, running, wait_until
+
+Code = grpc.StatusCode
+PORT = {"inference_listen": "127.0.0.1:0"}
+MIB = 1 << 20
+
+
+def padding(size, added=0):
+    request = request_for("pad", x=np.ones(size, np.uint8), pad_width=[[added, 0]])
+    return serialize("ModelInfer", request)
+
+
+def reason(call):
+    return error_info(call.trailing_metadata()).reason
+
+
+@pytest.fixture
+def tenants(tmp_path):
+    """Each tenant's token is its name."""
+    path = tmp_path / "tenants.toml"
+    entry = '[tenants.{}]\ntoken_sha256 = "{}"\nmemory = "{}"\n'
+    quotas = {"small": "1MiB", "large": "1GiB"}
+    path.write_text(
+        "".join(
+            entry.format(name, hashlib.sha256(name.encode()).hexdigest(), memory)
+            for name, memory in quotas.items()
+        )
+    )
+    return path
+
+
+@pytest.fixture
+def held_request():
+    """Makes request iterators that yield once the test is over, or has called `release`."""
+    released = threading.Event()
+
+    def requests():
+        released.wait()
+        yield padding(1)
+
+    requests.release = released.set
+    yield requests
+    released.set()
+
+
+def test_beyond_loopback_it_needs_a_guard(tenants):
+    with pytest.raises(ValueError, match=r"--inference-listen 0\.0\.0\.0:8001 is beyond loopback"):
+        read_settings(inference_listen=":8001")
+    assert read_settings(inference_listen=":8001", tenants=tenants).inference_listen.port == 8001
+
+
+@pytest.mark.parametrize("token", [None, "wrong"])
+def test_only_the_probes_need_no_token(tenants, token):
+    with running(tenants=tenants, **PORT) as server, RawClient(server, token) as stranger:
+        assert stranger.call("ServerLive").live
+        assert stranger.call("ServerReady").ready
+        for method in "ServerMetadata", "ModelReady", "ModelMetadata", "ModelConfig", "ModelInfer":
+            assert stranger.start(method, b"").code() == Code.UNAUTHENTICATED
+
+
+def test_calls_count_against_their_tenant(tenants):
+    with running(tenants=tenants, metrics_listen="127.0.0.1:0", **PORT) as server:
+        with RawClient(server, "small") as small, RawClient(server, "large") as large:
+            assert reason(small.start("ModelInfer", padding(MIB))) == "MEMORY_LIMIT"
+            assert large.start("ModelInfer", padding(MIB)).code() == Code.OK
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        line = 'opwire_calls_total{code="OK",method="ModelInfer",operator="pad",tenant="large"} 1'
+        url = f"http://{server.addresses['metrics_listen']}/metrics"
+        wait_until(lambda: line in direct.open(url).read().decode())
+
+
+def test_it_has_the_tls_of_the_main_port(tmp_path):
+    files = Certificates(tmp_path, "opwire.test")
+    pems = [path.read_bytes() for path in (files.ca, files.key, files.cert)]
+    with running(tls_cert=files.cert, tls_key=files.key, tls_client_ca=files.ca, **PORT) as server:
+        for credentials, code in (
+            (grpc.ssl_channel_credentials(*pems), Code.OK),
+            (grpc.ssl_channel_credentials(pems[0]), Code.UNAVAILABLE),
+            (None, Code.UNAVAILABLE),
+        ):
+            with RawClient(server, credentials=credentials) as client:
+                assert client.start("ModelInfer", padding(1)).code() == code
+
+
+def test_a_starting_server_is_live_but_not_ready():
+    def probe(engine):
+        with RawClient(server) as client:
+            answers.append(client.call("ServerLive").live)
+            answers.append(client.call("ServerReady").ready)
+            answers.append(client.call("ModelReady", name="pad").ready)
+
+    answers = []
+    server = Server(read_settings(listen="127.0.0.1:0", **PORT), new_device("cpu"), probe)
+    asyncio.run(server.serve(on_ready=server.stop))
+    assert answers == [True, False, False]
+
+
+def test_messages_may_take_an_eighth_of_the_host_memory_limit():
+    with running(host_memory_limit="48MiB", **PORT) as server, RawClient(server) as client:
+        assert client.start("ModelInfer", padding(6 * MIB)).code() == Code.OK
+        too_large = client.start("ModelInfer", padding(7 * MIB))
+        assert too_large.code() == Code.RESOURCE_EXHAUSTED, too_large.details()
+        result_too_large = client.start("ModelInfer", padding(1, added=6 * MIB))
+        assert result_too_large.code() == Code.RESOURCE_EXHAUSTED
+        assert "one message holds 6 MiB" in result_too_large.details()
+        assert client.start("ModelInfer", padding(1)).code() == Code.OK
+
+
+def test_what_protobuf_would_have_to_decode_is_limited(raw):
+    contents = {"fp64_contents": np.zeros(MIB // 2 + 1).tolist()}
+    typed = serialize("ModelInfer", {"inputs": [{"contents": contents}]})
+    assert "Send large tensors raw" in raw.start("ModelInfer", typed).details()
+    many = serialize("ModelInfer", {"raw_input_contents": [b""] * 1000})
+    assert "over 256 fields" in raw.start("ModelInfer", many).details()
+
+
+def test_a_tenant_that_fills_its_share_holds_up_nobody_else(tenants, held_request):
+    share = MAX_CALLS // 2
+    with (
+        running(tenants=tenants, stall_limit=600, wait_limit=600, **PORT) as server,
+        RawClient(server, "small") as busy,
+        RawClient(server, "large") as other,
+    ):
+        calls = [busy.start_with("ModelInfer", held_request()) for _ in range(share + 1)]
+        (refused,) = wait_until(lambda: [call for call in calls if call.done()])
+        assert reason(refused) == "OVERLOADED"
+        assert other.start("ModelInfer", padding(1)).code() == Code.OK
+        assert busy.call("ServerReady").ready
+        held_request.release()
+        assert [call.code() for call in calls].count(Code.OK) == share
+
+
+def test_a_call_without_a_slot_is_not_read(held_request):
+    def request_then_note():
+        yield padding(16 * MIB)
+        sent.set()  # gRPC asks for more once the message has left.
+
+    sent = threading.Event()
+    with (
+        running(stall_limit=600, host_memory_limit="256MiB", **PORT) as server,
+        RawClient(server) as client,
+    ):
+        holders = [client.start_with("ModelInfer", held_request()) for _ in range(SLOTS // 2)]
+        accounts = server.pipeline.ledger.accounts
+        wait_until(lambda: sum(account.calls for account in [*accounts.values()]) == len(holders))
+        waiting = client.start_with("ModelInfer", request_then_note())
+        assert not sent.wait(0.5)
+        holders[0].cancel()
+        assert waiting.code() == Code.OK
+        held_request.release()
+
+
+def test_a_request_that_never_comes_loses_its_slot(held_request):
+    with running(stall_limit=0.05, **PORT) as server, RawClient(server) as client:
+        calls = [client.start_with("ModelInfer", held_request()) for _ in range(SLOTS)]
+        assert [reason(call) for call in calls] == ["STALLED"] * SLOTS
+
+
+def test_all_tenants_together_have_only_so_many_slots():
+    async def call(slots, tenant):
+        async with slots.held(tenant):
+            await asyncio.Event().wait()
+
+    async def crowd():
+        slots = Slots(wait_limit=0.05)
+        calls = [asyncio.create_task(call(slots, str(n))) for n in range(MAX_CALLS + 1)]
+        return await asyncio.gather(*calls[SLOTS:], return_exceptions=True)
+
+    *waited, turned_away = asyncio.run(crowd())
+    assert all(isinstance(error, CallError) and "waited" in str(error) for error in waited)
+    assert f"takes {MAX_CALLS} calls at once" in str(turned_away)
