@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from opwire._attempts import Attempts
 from opwire._base_client import BaseClient
 from opwire._connection import Connection
-from opwire._graph import Keep, Operand, Recorder, Step, Value
+from opwire._graph import Keep, Operand, Recorder, Step, Value, keep_array
 from opwire._operators import Operators
 from opwire._options import Options
 from opwire._remote import Remote
@@ -81,7 +81,9 @@ class AsyncClient(
 
     async def put(self, array: ArrayLike) -> AsyncRemoteTensor:
         """Uploads an array, to use it in many calls."""
-        tensor: AsyncRemoteTensor = (await _run(self._connection, self._options, [Keep(array)]))[0]
+        tensor: AsyncRemoteTensor = (
+            await _run(self._connection, self._options, [keep_array(array)])
+        )[0]
         return tensor
 
     def graph(self) -> AsyncGraph:

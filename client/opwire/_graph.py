@@ -91,6 +91,12 @@ def keep(value: Operand) -> Keep:
     return Keep(value)
 
 
+def keep_array(array: ArrayLike) -> Keep:
+    if isinstance(array, Value):
+        raise InvalidArgument("put takes an array; for a Value, use its graph's run(keep(value))")
+    return Keep(array)
+
+
 class Recorder(Operators[Operand, Value, tuple[Value, Value, Value]]):
     """The operator methods of a graph. They send nothing."""
 

@@ -34,14 +34,12 @@ class UnknownValueError(ValueError):
 
 
 def encode(parameters: Mapping[str, Any], message: Message) -> None:
-    """Fills an operator's message. None leaves a parameter at its default."""
+    """Fills an operator's message."""
     message.SetInParent()
     encoders = _encoders(message.DESCRIPTOR)
     for name, value in parameters.items():
         if name not in encoders:
             raise ParameterError(f"{brief(name)} is no parameter; they are {', '.join(encoders)}")
-        if value is None:
-            continue
         encoder, needed = encoders[name]
         try:
             encoder(message, name, value)
@@ -124,6 +122,11 @@ def _set_number(message: Message, name: str, value: Any) -> None:
         number.long_integer = str(whole)
 
 
+def _set_optional_real(message: Message, name: str, value: Any) -> None:
+    if value is not None:
+        setattr(message, name, real(value))
+
+
 _Encoder = Callable[[Message, str, Any], None]
 
 
@@ -138,7 +141,7 @@ _MESSAGE_ENCODERS: dict[str, tuple[_Encoder, str]] = {
 }
 _SCALAR_ENCODERS: dict[int, tuple[_Encoder, str]] = {
     FieldDescriptor.TYPE_BOOL: (_setter(flag), "True or False"),
-    FieldDescriptor.TYPE_DOUBLE: (_setter(real), "a number"),
+    FieldDescriptor.TYPE_DOUBLE: (_set_optional_real, "a number"),
     FieldDescriptor.TYPE_INT64: (_setter(integer), "a 64-bit integer"),
 }
 
@@ -161,6 +164,8 @@ def _encoder(field: Any) -> tuple[_Encoder, str]:
 
 
 def _dtype_name(value: Any) -> str:
+    if value is None:  # NumPy would read it as float64.
+        raise TypeError
     # NumPy knows this name only once ml_dtypes is imported.
     return value if isinstance(value, str) and value == "bfloat16" else np.dtype(value).name
 
