@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from opwire_kernels.algorithms import Target
-from opwire_kernels.devices.cpu import CpuRun
+from opwire_kernels.devices.cpu import CpuRun, Task
 from opwire_kernels.resize import algorithms, cpu_kernels, stages
 from opwire_kernels.resize.cpu_kernels import PICK_RUN, Geometry
 from opwire_kernels.resize.cpu_tables import Table, table_of
@@ -16,7 +16,7 @@ from opwire_kernels.resize.stages import Schedule, Stage, Window
 from opwire_kernels.tensors import FLOAT32, Array, TensorSpec, ceil_div, round_up, spec
 
 _TILE_CAPACITY = 2048
-_MAX_TILE_GROUPS = 8
+_SPARSE_TILE_LINES = 8 * LANES
 
 
 def _scratch(problem: Resize, target: Target) -> tuple[TensorSpec, ...]:
@@ -33,87 +33,71 @@ def _pick(cpu: CpuRun, problem: Resize, x: Array, y: Array, *tables: Array) -> N
     pixels, parts = max(PICK_RUN // stage.inner, 1), ceil_div(stage.inner, PICK_RUN)
     schedule = stages.fused(problem.whole, cpu.target)
     for rows, columns, geometry in _tabulated(cpu, schedule, stage, tables):
-        arguments = _bytes(x), _bytes(y), rows.firsts, columns.firsts, geometry
+        arguments = _bytes(x), _bytes(y), rows.firsts, columns.firsts, geometry, pixels, parts
         items = geometry.lines * ceil_div(geometry.columns, pixels) * parts
-        _spread(
-            cpu, cpu_kernels.pick, items, geometry.lines * geometry.columns * stage.inner, arguments
-        )
+        work = geometry.lines * geometry.columns * stage.inner
+        cpu.parallel(_task(cpu_kernels.pick, arguments), items, work)
 
 
 def _tiled(
     cpu: CpuRun, problem: Resize, source: Array, result: Array, scratch: Array, *tables: Array
 ) -> None:
     stage = problem.whole
-    tile, tile_work = _tile(stage)
+    height, width, tile_work = _tile(stage)
     tensors = _bytes(source), _bytes(result), DTYPES.index(source.dtype)
-    for rows, columns, geometry in _tabulated(cpu, stages.fused(stage, cpu.target), stage, tables):
-        tiles = ceil_div(geometry.lines, tile[0]) * ceil_div(geometry.columns, tile[1])
-        arguments = *tensors, rows, columns, geometry, tile
-        _spread(cpu, cpu_kernels.tiled, tiles, tiles * tile_work, arguments, scratch)
+    for window in _tabulated(cpu, stages.fused(stage, cpu.target), stage, tables):
+        _, _, geometry = window
+        tiles = ceil_div(geometry.lines, height) * ceil_div(geometry.columns, width)
+        task = _task(cpu_kernels.tiled, (*tensors, *window, height, width), scratch)
+        cpu.parallel(task, tiles, tiles * tile_work)
 
 
 @functools.lru_cache(maxsize=1024)
-def _tile(stage: Stage) -> tuple[tuple[int, int], int]:
-    """Its lines and columns, and its work."""
+def _tile(stage: Stage) -> tuple[int, int, int]:
+    """Its lines, its columns, and its work."""
     rows, columns = stage.rows, stage.columns
     # Where some rows have no taps, it takes more lines to fill the lanes.
-    height = LANES * (_MAX_TILE_GROUPS if rows.targets > rows.sources * rows.taps else 1)
+    height = _SPARSE_TILE_LINES if rows.targets > rows.sources * rows.taps else LANES
     width = stages.tile_columns(stage, _TILE_CAPACITY)
     line_work = (columns.span(width) * rows.taps + width * columns.taps) * stage.inner
-    return (height, width), height * line_work
+    return height, width, height * line_work
 
 
 def _direct(
     cpu: CpuRun, problem: Resize, source: Array, result: Array, scratch: Array, *workspace: Array
 ) -> None:
     schedule = stages.staged(problem.whole, cpu.target)
-    tables, partials = workspace[: stages.TABLE_TENSORS], workspace[stages.TABLE_TENSORS :]
+    _, _, partials = stages.divide(workspace)
     sums = scratch[:, :_TILE_CAPACITY]
     for stage, target in zip(schedule.stages, (*partials, result), strict=True):
-        tensors = (
-            _bytes(source),
-            DTYPES.index(source.dtype),
-            _bytes(target),
-            DTYPES.index(target.dtype),
-        )
-        for rows, columns, geometry in _tabulated(cpu, schedule, stage, tables):
+        dtypes = DTYPES.index(source.dtype), DTYPES.index(target.dtype)
+        tensors = _bytes(source), _bytes(target), *dtypes
+        for window in _tabulated(cpu, schedule, stage, workspace):
+            _, _, geometry = window
             length = geometry.columns * stage.inner
             items = geometry.lines * ceil_div(length, sums.shape[1])
-            arguments = *tensors, rows, columns, geometry
-            _spread(
-                cpu,
-                cpu_kernels.direct,
-                items,
-                geometry.lines * length * stage.taps,
-                arguments,
-                sums,
-            )
+            task = _task(cpu_kernels.direct, (*tensors, *window), sums)
+            cpu.parallel(task, items, geometry.lines * length * stage.taps)
         source = target
 
 
-def _spread(
-    cpu: CpuRun,
-    kernel: Callable[..., None],
-    items: int,
-    work: int,
-    arguments: Sequence[object],
-    scratch: Array | None = None,
-) -> None:
-    def task(worker: int, start: int, stop: int) -> None:
-        own = () if scratch is None else (scratch[worker],)
-        kernel(start, stop, *own, *arguments)
-
-    cpu.parallel(task, items, work)
+def _task(
+    kernel: Callable[..., None], arguments: Sequence[object], scratch: Array | None = None
+) -> Task:
+    if scratch is None:
+        return lambda worker, start, stop: kernel(start, stop, *arguments)
+    return lambda worker, start, stop: kernel(start, stop, scratch[worker], *arguments)
 
 
 def _tabulated(
     cpu: CpuRun, schedule: Schedule, stage: Stage, tables: Sequence[Array]
 ) -> Iterator[tuple[Table, Table, Geometry]]:
     """The tables of each pair of windows in turn."""
+    row_space, column_space, _ = stages.divide(tables)
     for rows in schedule.windows(stage.rows):
-        row_table = table_of(cpu, stage.rows, rows, Table(*tables[:3]))
+        row_table = table_of(cpu, stage.rows, rows, row_space)
         for columns in schedule.windows(stage.columns):
-            column_table = table_of(cpu, stage.columns, columns, Table(*tables[3:]))
+            column_table = table_of(cpu, stage.columns, columns, column_space)
             yield row_table, column_table, _geometry(stage, rows, columns)
 
 

@@ -21,6 +21,8 @@ _weigh_one_channel, _weigh_three_channels, _weigh_four_channels = map(weigher, (
 
 
 class Geometry(NamedTuple):
+    """What one call covers: a window of rows and one of columns, in every plane."""
+
     lines: int
     middle: int
     rows: int
@@ -58,10 +60,11 @@ def pick(
     row_firsts: Array,
     column_firsts: Array,
     geometry: Geometry,
+    pixels: int,
+    parts: int,
 ) -> None:
-    """The nearest modes. An item is up to PICK_RUN of a line: whole pixels, or a part of one."""
+    """The nearest modes. An item is so many `pixels` of a line, or one of a pixel's `parts`."""
     size = geometry.inner
-    pixels, parts = max(PICK_RUN // size, 1), -(-size // PICK_RUN)
     across = -(-geometry.columns // pixels) * parts
     last_read, last_written = -1, -1
     for item in range(start, stop):
@@ -109,8 +112,8 @@ def direct(
     stop: int,
     scratch: Array,
     source: Array,
-    source_dtype: int,
     target: Array,
+    source_dtype: int,
     target_dtype: int,
     rows: Table,
     columns: Table,
@@ -165,14 +168,14 @@ def tiled(
     rows: Table,
     columns: Table,
     geometry: Geometry,
-    tile: tuple[int, int],
+    height: int,
+    width: int,
 ) -> None:
     """An item is a tile. LANES of its lines at a time are summed down the rows, then along."""
     inner, pitch = geometry.inner, scratch.size // (2 * LANES)
     front, back = pointer(scratch, 0), pointer(scratch, LANES * pitch)
     row_firsts, row_counts, row_weights, row_taps = _bands(rows, geometry.row_taps)
     bands = _bands(columns, geometry.column_taps)
-    height, width = tile
     across = -(-geometry.columns // width)
     lane_targets = np.empty(LANES, np.int64)
     for item in range(start, stop):

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,16 +23,17 @@ class Table(NamedTuple):
     weights: Array  # [bands, taps], flat. Past a band's count it holds garbage.
 
 
-def table_of(cpu: CpuRun, axis: Axis, window: Window, workspace: Table) -> Table:
+def table_of(cpu: CpuRun, axis: Axis, window: Window, workspace: Sequence[Array]) -> Table:
     weights = window.length * window.taps
     if weights <= _MAX_KEPT_WEIGHTS:
         return _kept_table(axis, window)
+    table = Table(*workspace)
 
     def task(worker: int, start: int, stop: int) -> None:
-        _tabulate(start, stop, workspace, axis, axis.segments, window)
+        _tabulate(start, stop, table, axis, axis.segments, window)
 
     cpu.parallel(task, window.length, weights * TABLE_ENTRY_WORK)
-    return workspace
+    return table
 
 
 @functools.lru_cache(maxsize=_KEPT_TABLES)

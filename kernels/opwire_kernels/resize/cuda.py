@@ -49,11 +49,10 @@ def _pick(gpu: GpuRun, problem: Resize, x: GpuTensor, y: GpuTensor, *tables: Gpu
     word_bytes = math.gcd(pixel_bytes, VECTOR_BYTES)
     stage = problem.whole.with_inner(pixel_bytes // word_bytes)
     word = np.dtype(f"V{word_bytes}" if word_bytes == VECTOR_BYTES else f"u{word_bytes}")
-    row_firsts, _, _, column_firsts, _, _ = tables
+    (row_firsts, *_), (column_firsts, *_), _ = stages.divide(tables)
     schedule = stages.fused(problem.whole, gpu.target)
     for rows, columns in _tabulated(gpu, schedule, stage, tables):
-        lengths = stage.columns.sums, columns.start, columns.length
-        width = vector_width(word, *(length * stage.inner for length in lengths))
+        width = vector_width(word, stage.target_strides.middle)
         per_line = columns.length * stage.inner // width
         row_groups = ceil_div(rows.length, _PICK_ROWS)
         threads = stage.outer * row_groups * stage.middle * per_line
@@ -69,7 +68,8 @@ def _direct(
     gpu: GpuRun, problem: Resize, source: GpuTensor, result: GpuTensor, *workspace: GpuTensor
 ) -> None:
     schedule = stages.staged(problem.whole, gpu.target)
-    tables, partials = workspace[: stages.TABLE_TENSORS], workspace[stages.TABLE_TENSORS :]
+    row_table, column_table, partials = stages.divide(workspace)
+    tables = *row_table, *column_table
     for stage, target in zip(schedule.stages, (*partials, result), strict=True):
         width = vector_width(source.dtype, stage.inner)
         kernel = _MODULE.kernel("direct", source.dtype, target.dtype, width)
@@ -110,10 +110,11 @@ def _tabulated(
     gpu: GpuRun, schedule: Schedule, stage: Stage, tables: Sequence[GpuTensor]
 ) -> Iterator[tuple[Window, Window]]:
     """Each pair of windows in turn, with their bands in `tables`."""
+    row_table, column_table, _ = stages.divide(tables)
     for rows in schedule.windows(stage.rows):
-        tabulate(gpu, stage.rows, rows, tables[:3])
+        tabulate(gpu, stage.rows, rows, row_table)
         for columns in schedule.windows(stage.columns):
-            tabulate(gpu, stage.columns, columns, tables[3:])
+            tabulate(gpu, stage.columns, columns, column_table)
             yield rows, columns
 
 

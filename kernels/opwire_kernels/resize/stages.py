@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import bisect
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from opwire_kernels.algorithms import Target
 from opwire_kernels.resize import axes
@@ -21,7 +21,8 @@ _MAX_TABLE_BYTES = 8 << 20
 _WINDOW_STEP = 256  # Windows start at multiples of this, which keeps vectors aligned.
 
 TABLE_ENTRY_WORK = 128
-TABLE_TENSORS = 6  # Three for the rows, then three for the columns.
+
+_Tensor = TypeVar("_Tensor")
 
 
 class Strides(NamedTuple):
@@ -169,7 +170,6 @@ class Schedule:
 
     @functools.cached_property
     def workspace(self) -> tuple[TensorSpec, ...]:
-        """A table for rows and one for columns, then the float32 results between stages."""
         rows = self._table(stage.rows for stage in self.stages)
         columns = self._table(stage.columns for stage in self.stages)
         return (*rows, *columns, *self._partials)
@@ -191,6 +191,11 @@ class Schedule:
         table_bytes = min(spare // 4, _MAX_TABLE_BYTES)
         every_axis = (axis for stage in self.stages for axis in (stage.rows, stage.columns))
         return {axis: (_first_window(axis, table_bytes), axis.sums) for axis in every_axis}
+
+
+def divide(workspace: Sequence[_Tensor]) -> tuple[Sequence[_Tensor], ...]:
+    """A schedule's workspace as the rows' table, the columns', and the results between stages."""
+    return workspace[:3], workspace[3:6], workspace[6:]
 
 
 def _first_window(axis: Axis, table_bytes: int) -> Window:

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from opwire_kernels.algorithms import Options
 from opwire_kernels.devices.gpu import GpuRun
 from opwire_kernels.engine import Engine
 from opwire_kernels.operators import sample
@@ -151,3 +152,9 @@ def test_tables_made_in_windows_change_nothing(backend, monkeypatch, operator, m
 def test_launches_in_slices_change_nothing(emulated, monkeypatch, mode):
     monkeypatch.setattr(GpuRun, "SLICE_WORK", 30_000)
     emulated.check("resize", x=sample((3, 5, 90, 70), FLOAT32), size=(61, 53), mode=mode)
+
+
+@pytest.mark.parametrize("width", [512, 515])
+def test_nearest_in_windows_keeps_its_vectors_aligned(backend, width):
+    x = sample((1, 2, 3, 100), UINT8)
+    backend.check("resize", Options(workspace_limit=5000), x=x, size=(5, width), mode="nearest")
