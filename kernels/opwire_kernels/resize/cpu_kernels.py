@@ -8,7 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from opwire_kernels.devices.jit import helper, kernel, summing_kernel
-from opwire_kernels.resize.cpu_runs import Bands, Elements, add_elements, clear, store, weigh_runs
+from opwire_kernels.resize.cpu_runs import (
+    Bands,
+    Elements,
+    add_elements,
+    clear,
+    store,
+    store_zeros,
+    weigh_runs,
+)
 from opwire_kernels.resize.cpu_tables import Table
 from opwire_kernels.resize.simd import LANES, Pointer, copy, pointer, transpose_block, weigher
 from opwire_kernels.resize.stages import Strides
@@ -195,8 +203,7 @@ def tiled(
                 lane_targets[lanes] = written
                 lanes += 1
             else:  # Most rows in the gradient of a steep shrink.
-                clear(back, length)
-                store((pointer(target, 0), dtype, written), back, length)
+                store_zeros((pointer(target, 0), dtype, written), length)
             if lanes == LANES or (lanes > 0 and line == bottom - 1):
                 _sum_along(front, back, pitch, span, bands, inner, left, right)
                 for lane in range(lanes):

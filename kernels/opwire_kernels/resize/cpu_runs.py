@@ -20,6 +20,7 @@ Elements: TypeAlias = tuple[Pointer, int, int]
 Bands: TypeAlias = tuple[Pointer, Pointer, Pointer, int]
 
 _FLOAT32, _FLOAT16, _BFLOAT16, _INT8 = map(DTYPES.index, (FLOAT32, FLOAT16, BFLOAT16, INT8))
+_SIZES = tuple(dtype.itemsize for dtype in DTYPES)
 _ALMOST_HALF = np.float32(0.49999997)  # A whole half would carry the float below 0.5 up to 1.
 _STREAMS = 8  # Runs that are read side by side. Many more defeat the prefetcher and the cache.
 _BLOCK = 4 * LANES
@@ -109,6 +110,12 @@ def store(target: Elements, sums: Pointer, length: int) -> None:
 
 
 @helper
-def clear(sums: Pointer, length: int) -> None:
+def clear(elements: Pointer, length: int) -> None:
     for i in range(length):
-        sums[i] = 0
+        elements[i] = 0
+
+
+@helper
+def store_zeros(target: Elements, length: int) -> None:
+    data, dtype, offset = target
+    clear(pointer(data, offset * _SIZES[dtype]), length * _SIZES[dtype])

@@ -72,7 +72,8 @@ def awkward_shapes():
         yield case(operator, (1, 2, 700, 301), (3, 2), **options)  # Bands in segments.
         yield case(operator, (1, 2, 3, 900), (500, 4), **options)  # One axis each way.
         yield case(operator, (1, 2100, 3, 4), (4, 3), layout="NHWC", **options)  # Wide pixels.
-    yield case("resize_backward", (2, 3, 9, 11), (150, 900), layout="NHWC")  # Rows with no taps.
+    for dtype in (FLOAT32, FLOAT16):  # Rows with no taps.
+        yield case("resize_backward", (1, 3, 9, 11), (150, 900), dtype, "NHWC")
     yield case("resize", (1, 3, 40, 5000), (7, 9), UINT8, mode="lanczos4")  # Columns skipped.
     yield case("resize", (1, 1, 2, 9), (3, 70001), UINT8, mode="nearest")
     yield case("resize", (1, 70001, 2, 2), (1, 3), UINT8, "NHWC", mode="nearest")
