@@ -31,10 +31,10 @@ class Access:
 
     def identify(self, context: Any) -> Tenant:
         if self.tenants:
-            return self.check_token(context.invocation_metadata())
+            return self._check_token(context.invocation_metadata())
         return _certified(context.auth_context()) if self._mutual_tls else ANONYMOUS
 
-    def check_token(self, metadata: Iterable[Any] | None) -> Tenant:
+    def _check_token(self, metadata: Iterable[Any] | None) -> Tenant:
         assert self.tenants
         header = next((value for key, value in metadata or () if key == "authorization"), "")
         scheme, _, token = header.partition(" ")

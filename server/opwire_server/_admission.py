@@ -11,6 +11,8 @@ from opwire_server._ledger import Account, Ledger
 
 # Until a call has waited this long, smaller ones may use memory that is too little for it.
 AGE_SECONDS = 1.0
+# A tenant that has a call running leaves this part of the memory to those that have none.
+_HEADROOM = 1 / 8
 _CALL_COST = 64 << 10  # In bytes, so that tiny calls are not free.
 
 
@@ -22,9 +24,9 @@ class Claim:
     memory: int
     host_memory: int
     subject: str
-    waiting_bytes: int = 0  # What its request holds meanwhile.
     granted: bool = False
     turn: float = 0.0
+    cost: float = 0.0  # How far it moves its tenant's later turns.
     since: float = field(default_factory=time.monotonic)
     decision: asyncio.Future[None] | None = None
 
@@ -36,6 +38,8 @@ class Admission:
         self._wait_limit = wait_limit
         self._queue: list[Claim] = []  # By turn.
         self._clock = 0.0
+        self._overtakers: set[Claim] = set()  # Granted ahead of a claim that had aged.
+        self.last_release = 0.0
 
     def request(self, claim: Claim) -> None:
         """Grants the claim, queues it for `wait`, or raises. `release` must follow in any case."""
@@ -43,13 +47,11 @@ class Admission:
         if refusal := self._ledger.refusal(account, claim.memory, claim.subject):
             raise refusal
         claim.turn = max(self._clock, account.admission_clock)
+        claim.cost = (claim.memory + _CALL_COST) / account.tenant.weight
+        account.admission_clock = claim.turn + claim.cost
         bisect.insort(self._queue, claim, key=lambda queued: queued.turn)
         account.waiting += 1
-        account.waiting_bytes += claim.waiting_bytes
         self.dispatch()
-        if not claim.granted and self._holds_too_much(account):
-            raise CallError(Reason.OVERLOADED, "too many requests are waiting; try again")
-        account.admission_clock = claim.turn + (claim.memory + _CALL_COST) / account.tenant.weight
         if not claim.granted:
             claim.decision = asyncio.get_running_loop().create_future()
 
@@ -75,8 +77,10 @@ class Admission:
             claim.granted = False
             claim.account.running -= 1
             self._ledger.reserve(claim.account, -claim.memory, -claim.host_memory)
+            self._overtakers.discard(claim)
+            self.last_release = time.monotonic()
         elif claim in self._queue:
-            self._dequeue(claim)
+            self._withdraw(claim)
         self.dispatch()
 
     def refuse_waiting(self, error: CallError) -> None:
@@ -87,6 +91,7 @@ class Admission:
         """Grants what fits now."""
         aged = time.monotonic() - AGE_SECONDS
         held_back: set[Account] = set()
+        blocked: Claim | None = None  # The first aged claim that waits for others' memory.
         for claim in list(self._queue):
             account = claim.account
             if refusal := self._ledger.refusal(account, claim.memory, claim.subject):
@@ -94,32 +99,36 @@ class Admission:
             elif account in held_back or not self._fits_tenant(claim):
                 if claim.since < aged:
                     held_back.add(account)
-            elif self._fits_server(claim):
+            elif claim.memory > self._free_memory:
+                blocked = blocked or (claim if claim.since < aged else None)
+            elif blocked is None:
                 self._grant(claim)
-            elif claim.since < aged:
-                return
+            elif self._fits_beside(claim, blocked):
+                self._overtakers.add(claim)
+                self._grant(claim)
+
+    @property
+    def _free_memory(self) -> int:
+        return self._limits.memory_bytes - self._ledger.stored - self._ledger.reserved
 
     def _fits_tenant(self, claim: Claim) -> bool:
-        account, quota = claim.account, claim.account.tenant.memory
-        # Half of the host's memory, so that one tenant's slow transfers leave room for others.
-        host_share = self._limits.host_memory_bytes // 2
+        """A tenant's first call always does, so that others' slow transfers cannot shut it out."""
+        account, limits = claim.account, self._limits
+        if not account.running:
+            return True
+        headroom = (limits.memory_bytes - self._ledger.stored) * _HEADROOM
         return (
-            account.running < self._limits.running_calls_per_tenant
-            and (quota is None or account.used + claim.memory <= quota)
-            and (not account.running or account.host_reserved + claim.host_memory <= host_share)
+            account.running < limits.running_calls_per_tenant
+            and account.used + claim.memory <= self._ledger.quota(account)
+            and claim.memory <= self._free_memory - headroom
+            and account.host_reserved + claim.host_memory <= limits.host_memory_bytes // 2
+            and self._ledger.host_reserved + claim.host_memory <= limits.host_memory_bytes
         )
 
-    def _fits_server(self, claim: Claim) -> bool:
-        ledger, limits = self._ledger, self._limits
-        host_memory = ledger.host_reserved + claim.host_memory
-        return ledger.stored + ledger.reserved + claim.memory <= limits.memory_bytes and (
-            not ledger.host_reserved or host_memory <= limits.host_memory_bytes
-        )
-
-    def _holds_too_much(self, account: Account) -> bool:
-        waiting = sum(1 for other in self._ledger.accounts.values() if other.waiting)
-        share = self._limits.host_memory_bytes // (waiting + 1)
-        return account.waiting > 1 and account.waiting_bytes > share
+    def _fits_beside(self, claim: Claim, blocked: Claim) -> bool:
+        """Whether `blocked` can still start once the calls that came before it have ended."""
+        taken = self._ledger.stored + sum(other.memory for other in self._overtakers)
+        return taken + claim.memory + blocked.memory <= self._limits.memory_bytes
 
     def _grant(self, claim: Claim) -> None:
         self._dequeue(claim)
@@ -131,12 +140,15 @@ class Admission:
             claim.decision.set_result(None)
 
     def _refuse(self, claim: Claim, error: CallError) -> None:
-        self._dequeue(claim)
+        self._withdraw(claim)
         if claim.decision is not None and not claim.decision.done():
             claim.decision.set_exception(error)
             claim.decision.exception()  # Its call may be cancelled before it looks.
 
+    def _withdraw(self, claim: Claim) -> None:
+        self._dequeue(claim)
+        claim.account.admission_clock -= claim.cost  # Or each retry would push its tenant back.
+
     def _dequeue(self, claim: Claim) -> None:
         self._queue.remove(claim)
         claim.account.waiting -= 1
-        claim.account.waiting_bytes -= claim.waiting_bytes

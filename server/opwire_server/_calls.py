@@ -16,6 +16,8 @@ class Call:
     code: str = "OK"
     reason: str = ""
     error: str = ""
+    error_quotes_data: bool = False  # Then it is for the caller alone, and not for the log.
+    buffered: int = 0
     received_bytes: int = 0
     sent_bytes: int = 0
     queue_seconds: float = 0.0
@@ -28,3 +30,9 @@ class Call:
     def caller(self) -> Account:
         assert self.account is not None
         return self.account
+
+    def buffer(self, size: int) -> None:
+        """From now on, the call's messages take this much memory that no reservation covers."""
+        if self.account is not None:
+            self.account.buffered += size - self.buffered
+            self.buffered = size

@@ -1,25 +1,22 @@
 """One program's way from its plan to its results: admit, receive, execute, send."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from opwire._wire import framing, messages
 from opwire._wire.status import Reason
 from opwire_kernels.engine import Engine
-from opwire_kernels.errors import KernelError
+from opwire_kernels.errors import KernelError, RejectedError
 from opwire_server import _requests as requests
 from opwire_server._admission import Admission, Claim
 from opwire_server._calls import Call
+from opwire_server._copiers import Copiers
 from opwire_server._errors import CallError, from_kernel, malformed
 from opwire_server._launcher import Checkpoint, Job, Launcher
 from opwire_server._planning import ProgramPlan, Step
 from opwire_server._store import Lease, Store, Stored
-
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ class Machinery:
     admission: Admission
     store: Store
     launcher: Launcher
-    copiers: Executor
+    copiers: Copiers
 
 
 class Execution:
@@ -40,6 +37,7 @@ class Execution:
         self.plan = plan
         self._machinery = machinery
         self._device = machinery.engine.device
+        self._copy = machinery.copiers.run
         self._call = call
         self._request = request
         self._values: dict[str, Any] = {}
@@ -62,19 +60,22 @@ class Execution:
         subjects, specs = self.plan.program.input_subjects, self.plan.specs
         requests.check_data([(subjects[name], specs[name]) for name in self.plan.uploads], data)
 
-    def apply(self, host_memory: int, waiting_bytes: int) -> bool:
+    def apply(self, host_memory: int) -> bool:
         """Asks for all that the program needs. Returns False if it must `wait_for_admission`."""
         self._hold_stored_inputs()
         self._name_handles()
         plan, account = self.plan, self._call.caller
-        self._claim = Claim(account, plan.peak_memory, host_memory, plan.subject, waiting_bytes)
+        self._claim = Claim(account, plan.peak_memory, host_memory, plan.subject)
         self._machinery.admission.request(self._claim)
+        if self._claim.granted:
+            self._call.buffer(0)
         return self._claim.granted
 
     async def wait_for_admission(self) -> None:
         assert self._claim is not None
         try:
             await self._machinery.admission.wait(self._claim)
+            self._call.buffer(0)
         finally:
             self._call.queue_seconds += time.monotonic() - self._claim.since
 
@@ -195,10 +196,8 @@ class Execution:
         try:
             outputs = self._machinery.engine.run(step.plan, inputs, checkpoint, lasting)
         except KernelError as error:
+            self._call.error_quotes_data = isinstance(error, RejectedError)  # Such as a bad index.
             raise from_kernel(error, node.subject) from error
         self._values.update(zip(node.outputs, outputs, strict=True))
         for name in step.last_uses:
             del self._values[name]
-
-    def _copy(self, function: Callable[..., _Result], *arguments: Any) -> Awaitable[_Result]:
-        return asyncio.wrap_future(self._machinery.copiers.submit(function, *arguments))

@@ -16,6 +16,7 @@ from opwire_server._values import Address
 # Serving from the first moment until the device breaks: while starting and draining too.
 LIVENESS = "liveness"
 
+_MAX_NAME_LENGTH = 128
 _Response = health_pb2.HealthCheckResponse
 
 
@@ -41,7 +42,7 @@ class Health:
         self._announce()
 
     def add_to(self, server: grpc.aio.Server) -> None:
-        codec = health_pb2.HealthCheckRequest.FromString, _Response.SerializeToString
+        codec = _read_service, _Response.SerializeToString
         methods: dict[str, Any] = {
             "Check": grpc.unary_unary_rpc_method_handler(self._check, *codec),
             "Watch": grpc.unary_stream_rpc_method_handler(self._watch, *codec),
@@ -69,16 +70,16 @@ class Health:
         if self._probe_server is not None:
             self._probe_server.stop(None).wait()
 
-    async def _check(self, request: Any, context: Any) -> Any:
-        if request.service not in self._statuses:
+    async def _check(self, service: str, context: Any) -> Any:
+        if service not in self._statuses:
             await context.abort(grpc.StatusCode.NOT_FOUND, "unknown service")
-        return _Response(status=self._statuses[request.service])
+        return _Response(status=self._statuses[service])
 
-    async def _watch(self, request: Any, context: Any) -> AsyncIterator[Any]:
+    async def _watch(self, service: str, context: Any) -> AsyncIterator[Any]:
         reported = None
         while True:
             changed = self._changed
-            status = self._statuses.get(request.service, _Response.SERVICE_UNKNOWN)
+            status = self._statuses.get(service, _Response.SERVICE_UNKNOWN)
             if status != reported:
                 yield _Response(status=(reported := status))
             if self._closed:
@@ -88,3 +89,8 @@ class Health:
     def _announce(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
+
+
+def _read_service(request: bytes) -> str:
+    """Anyone may watch, so a watch keeps little of what it was sent."""
+    return str(health_pb2.HealthCheckRequest.FromString(request).service[:_MAX_NAME_LENGTH])

@@ -5,6 +5,8 @@ import time
 
 from opwire_kernels.errors import DeviceFaultError
 from opwire_server._access import Access
+from opwire_server._copiers import Copiers
+from opwire_server._launcher import Launcher
 from opwire_server._pipeline import Pipeline
 
 _TICK_SECONDS = 0.25
@@ -12,12 +14,30 @@ _TICKS_PER_RELOAD = 4
 _IDLE_SECONDS = 5.0
 
 
+class _Watchdog:
+    """Counts ticks, not time, so that a process that was suspended is not taken for hung."""
+
+    def __init__(self, worker: Launcher | Copiers) -> None:
+        self._worker = worker
+        self._progress: float | None = None
+        self._ticks = 0
+
+    def tick(self) -> float:
+        """Returns the seconds for which the worker has been busy without progress."""
+        before, self._progress = self._progress, self._worker.progress
+        self._ticks = self._ticks + 1 if before is not None and before == self._progress else 0
+        return self._ticks * _TICK_SECONDS
+
+
 class Housekeeping:
     def __init__(self, pipeline: Pipeline, access: Access) -> None:
         self._pipeline = pipeline
         self._access = access
-        self._progress: float | None = None
-        self._ticks_without_progress = 0
+        self._watchdogs = {
+            "a kernel": _Watchdog(pipeline.launcher),
+            "a copy": _Watchdog(pipeline.copiers),
+        }
+        self._releasing: asyncio.Task[None] | None = None
         self._released_at: tuple[float, int] | None = None
 
     async def run(self) -> None:
@@ -35,14 +55,11 @@ class Housekeeping:
         self._pipeline.ledger.drop_idle_accounts()
 
     def _watch_device(self) -> None:
-        """Counts ticks, not time, so that a process that was suspended is not taken for hung."""
         launcher, limit = self._pipeline.launcher, self._pipeline.settings.hang_limit
-        progress, self._progress = self._progress, launcher.progress
-        stuck = progress is not None and progress == self._progress
-        self._ticks_without_progress = self._ticks_without_progress + 1 if stuck else 0
-        if self._ticks_without_progress * _TICK_SECONDS >= limit and not launcher.stuck:
-            self._pipeline.on_fault(f"a kernel has not returned in {limit:g} s (--hang-limit)")
-            launcher.give_up()
+        for work, watchdog in self._watchdogs.items():
+            if watchdog.tick() >= limit and not launcher.stuck:
+                self._pipeline.on_fault(f"{work} has not returned in {limit:g} s (--hang-limit)")
+                launcher.give_up()
 
     def _reload(self) -> None:
         tenants = self._access.tenants
@@ -56,14 +73,14 @@ class Housekeeping:
 
     def _release_idle_memory(self) -> None:
         pipeline = self._pipeline
-        state = pipeline.last_work, pipeline.ledger.stored
+        state = pipeline.admission.last_release, pipeline.ledger.stored
         quiet = not pipeline.ledger.reserved and time.monotonic() - state[0] > _IDLE_SECONDS
         if quiet and state != self._released_at:
             self._released_at = state
-            pipeline.copiers.submit(self._release, asyncio.get_running_loop())
+            self._releasing = asyncio.create_task(self._release())
 
-    def _release(self, loop: asyncio.AbstractEventLoop) -> None:
+    async def _release(self) -> None:
         try:
-            self._pipeline.engine.device.release_idle_memory()
+            await self._pipeline.copiers.run(self._pipeline.engine.device.release_idle_memory)
         except DeviceFaultError as fault:
-            loop.call_soon_threadsafe(self._pipeline.on_fault, str(fault))
+            self._pipeline.on_fault(str(fault))

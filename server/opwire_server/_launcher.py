@@ -5,7 +5,6 @@ with no thread of its own, and with CUDA's per-thread state unchanged.
 """
 
 import asyncio
-import collections
 import contextlib
 import threading
 import time
@@ -17,6 +16,7 @@ from greenlet import getcurrent, greenlet
 
 from opwire._wire.status import Reason
 from opwire_kernels.devices.base import SLICE_SECONDS
+from opwire_kernels.errors import DeviceFaultError
 from opwire_server._errors import CallError
 from opwire_server._ledger import Account
 
@@ -30,6 +30,7 @@ class Job:
         self.account = account
         self.work = work
         self.deadline = deadline
+        self.since = time.monotonic()
         self.device_seconds = 0.0
         self.cancelled = False
         self.failure: Exception | None = None
@@ -37,12 +38,21 @@ class Job:
         self.finished = asyncio.Event()
         self.greenlet: Any = None
 
+    @property
+    def rank(self) -> float:
+        """Its place among its tenant's jobs, lowest first.
+
+        They finish in order, and so free memory steadily. But one that has held the device for
+        half its life lets newer ones pass, and a cancelled one leaves at once.
+        """
+        return 0.0 if self.cancelled else self.since + 2 * self.device_seconds
+
 
 class Launcher:
     def __init__(self) -> None:
         # Changes whenever the running job makes progress; None while the device is idle.
         self.progress: float | None = None
-        self._queues: dict[Account, collections.deque[Job]] = {}
+        self._queues: dict[Account, list[Job]] = {}
         self._changed = threading.Condition(threading.Lock())
         self._clock = 0.0
         self._turn_start = 0.0
@@ -64,17 +74,21 @@ class Launcher:
             self._changed.notify()
         try:
             await job.finished.wait()
-        finally:
+        except asyncio.CancelledError:
             job.cancelled = True
             while not job.finished.is_set():
                 with contextlib.suppress(asyncio.CancelledError):
                     await job.finished.wait()
+            if not _is_device_fault(job.failure):  # That must not go unnoticed.
+                raise
+        finally:
             self._unfinished.discard(job)
-        if job.failure is not None:
+            failure, job.failure = job.failure, None  # Its traceback refers to the job.
+        if failure is not None:
             try:
-                raise job.failure
+                raise failure
             finally:
-                job.failure = None  # Or the traceback would keep itself alive, through this frame.
+                del failure
 
     def give_up(self) -> None:
         """Fails every job, since the one on the device will never return."""
@@ -92,7 +106,7 @@ class Launcher:
             self._thread.join()
 
     def _enqueue(self, job: Job) -> None:
-        self._queues.setdefault(job.account, collections.deque()).append(job)
+        self._queues.setdefault(job.account, []).append(job)
 
     def _serve(self) -> None:
         while self._take_turn():
@@ -106,7 +120,8 @@ class Launcher:
                 return False
             account = min(self._queues, key=lambda queued: queued.device_clock)
             self._clock = max(self._clock, account.device_clock)
-            job = self._queues[account].popleft()
+            job = min(self._queues[account], key=lambda queued: queued.rank)
+            self._queues[account].remove(job)
             if not self._queues[account]:
                 del self._queues[account]
         self.progress = self._turn_start = time.monotonic()
@@ -142,6 +157,11 @@ class Launcher:
 def _raise_if_unwanted(job: Job) -> None:
     if job.cancelled or (job.deadline is not None and time.monotonic() > job.deadline):
         raise CallError(Reason.EXPIRED, "the call's deadline passed before it had finished")
+
+
+def _is_device_fault(failure: Exception | None) -> bool:
+    reported = isinstance(failure, CallError) and failure.reason is Reason.DEVICE_FAULT
+    return reported or isinstance(failure, DeviceFaultError)
 
 
 def _drop_tensors(failure: BaseException | None) -> None:

@@ -1,7 +1,9 @@
 """Who holds how much. Only the event loop changes it."""
 
-from dataclasses import dataclass
+import asyncio
+from dataclasses import dataclass, field
 
+from opwire._wire.framing import CHUNK_BYTES
 from opwire._wire.sizes import format_size
 from opwire._wire.status import Reason
 from opwire_server._errors import CallError
@@ -17,7 +19,7 @@ class Account:
     stored: int = 0
     reserved: int = 0
     host_reserved: int = 0
-    waiting_bytes: int = 0  # Of requests that are in memory, and not yet admitted.
+    buffered: int = 0  # Requests that are not yet admitted, and replies that are not yet read.
     calls: int = 0
     running: int = 0
     waiting: int = 0
@@ -25,6 +27,7 @@ class Account:
     handles: int = 0
     admission_clock: float = 0.0  # Virtual times, for fair queueing.
     device_clock: float = 0.0
+    planning: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def used(self) -> int:
@@ -32,7 +35,7 @@ class Account:
 
     @property
     def idle(self) -> bool:
-        return not (self.calls or self.leases or self.stored)
+        return not (self.calls or self.leases or self.stored or self.buffered)
 
 
 class Ledger:
@@ -66,6 +69,14 @@ class Ledger:
     def store(self, account: Account, memory: int) -> None:
         account.stored += memory
         self.stored += memory
+
+    def buffer_share(self, account: Account) -> int:
+        """An equal part of the host's memory, with one part left for whoever comes next."""
+        others = sum(
+            other is not account and other.buffered > CHUNK_BYTES
+            for other in self.accounts.values()
+        )
+        return self.limits.host_memory_bytes // (others + 2)
 
     def refusal(self, account: Account, memory: int, subject: str) -> CallError | None:
         """Why a call would not fit even if it ran alone."""

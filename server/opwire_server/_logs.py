@@ -3,6 +3,7 @@
 import datetime
 import json
 import logging
+import os
 import time
 
 from opwire_server._calls import Call
@@ -28,11 +29,15 @@ def log_call(call: Call, *, routine: bool) -> None:
         "sent_bytes": call.sent_bytes,
     }
     if call.reason:
-        fields |= {"reason": call.reason, "error": call.error}
+        fields["reason"] = call.reason
+    if call.error and not call.error_quotes_data:
+        fields["error"] = call.error
     _calls.log(level, "call", extra={"fields": fields})
 
 
 def log_to_stderr(level: str) -> None:
+    # gRPC's core writes text of its own, by default even for each failed TLS handshake.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)

@@ -1,6 +1,7 @@
 """Prometheus metrics. No label takes a client's text, and every label's set is bounded."""
 
 import collections
+import logging
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -35,6 +36,7 @@ _TOTALS = (
 _TENANT_GAUGES = (
     ("opwire_stored_bytes", "stored", "Memory of remote tensors"),
     ("opwire_reserved_bytes", "reserved", "Memory of running calls"),
+    ("opwire_buffered_bytes", "buffered", "Host memory of waiting requests and unread replies"),
     ("opwire_stored_tensors", "handles", "Remote tensors"),
     ("opwire_running_calls", "running", "Calls that hold memory"),
     ("opwire_waiting_calls", "waiting", "Calls that wait for memory"),
@@ -77,6 +79,7 @@ class Metrics:
             )
         except OSError as error:
             raise cannot_listen(address, "--metrics-listen", error) from error
+        self._http.handle_error = _log_failed_scrape  # It would print a bare traceback.
         return Address(address.host, self._http.server_port)
 
     def stop(self) -> None:
@@ -123,3 +126,7 @@ class Metrics:
         if len(self._tenant_labels) < MAX_TENANT_LABELS and is_valid_name(tenant):
             self._tenant_labels.add(tenant)
         return tenant if tenant in self._tenant_labels else "(other)"
+
+
+def _log_failed_scrape(*connection: object) -> None:
+    logging.getLogger("opwire.server").debug("a request for metrics failed", exc_info=True)

@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from opwire._wire import messages
@@ -13,6 +11,7 @@ from opwire._wire.status import Reason
 from opwire_kernels.engine import Engine
 from opwire_server._admission import Admission
 from opwire_server._calls import Call
+from opwire_server._copiers import Copiers
 from opwire_server._errors import CallError
 from opwire_server._execution import Execution, Machinery
 from opwire_server._launcher import Launcher
@@ -23,7 +22,7 @@ from opwire_server._settings import Settings
 from opwire_server._store import Store
 from opwire_server._tenants import Tenant
 
-_COPY_THREADS = 2
+_PARSED_GROWTH = 32  # How much larger a program can be in memory than on the wire.
 
 
 class Pipeline:
@@ -42,8 +41,7 @@ class Pipeline:
         self.admission = Admission(self.ledger, settings.wait_limit)
         self.store = Store(self.ledger, settings.lease, self.admission.dispatch)
         self.launcher = Launcher()
-        self.copiers = ThreadPoolExecutor(_COPY_THREADS, "opwire-copy")
-        self.last_work = 0.0
+        self.copiers = Copiers()
         self._machinery = Machinery(engine, self.admission, self.store, self.launcher, self.copiers)
         self._planner = Planner(engine, limits)
         self._started = asyncio.Event()
@@ -66,11 +64,19 @@ class Pipeline:
             await asyncio.wait_for(self._no_calls.wait(), seconds)
         return not self._calls
 
+    async def finish_copies(self, seconds: float) -> bool:
+        """A cancelled call does not wait for its last copy."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self.copiers.progress is not None:
+                    await asyncio.sleep(0.01)
+        return self.copiers.progress is None
+
     def close(self) -> None:
         self.store.end_leases(lambda lease: True)
         self._planner.close()
         self.launcher.close()
-        self.copiers.shutdown(wait=not self.launcher.stuck, cancel_futures=True)
+        self.copiers.close(wait=not self.launcher.stuck)
 
     def begin(self, call: Call, tenant: Tenant) -> None:
         """`end` must follow, even if this raises."""
@@ -86,16 +92,21 @@ class Pipeline:
         self._calls -= 1
         if not self._calls:
             self._no_calls.set()
-        if call.device_seconds:
-            self.last_work = time.monotonic()
 
     def check_load(self, call: Call) -> None:
         """For calls that bring work. Leases and info are answered however busy their tenant is."""
         self.check_open()
-        if call.caller.calls > self.limits.calls_per_tenant:
+        account = call.caller
+        if account.calls > self.limits.calls_per_tenant:
             raise CallError(
                 Reason.OVERLOADED,
                 f"the tenant has {self.limits.calls_per_tenant} calls in flight, the limit",
+            )
+        if (earlier := account.buffered - call.buffered) > self.ledger.buffer_share(account):
+            raise CallError(
+                Reason.OVERLOADED,
+                f"the tenant's waiting requests and unread replies take {format_size(earlier)}, "
+                "which is over its share of --host-memory-limit",
             )
 
     def check_open(self) -> None:
@@ -115,13 +126,17 @@ class Pipeline:
         self, call: Call, program: messages.Program, stored_inputs: frozenset[str]
     ) -> ProgramPlan:
         call.operator = _label(program)
-        await self.wait_until_started()
+        call.buffer(call.buffered + program.ByteSize() * _PARSED_GROWTH)
         self.check_load(call)
-        plan = await self._planner.plan(program, stored_inputs)
+        await self.wait_until_started()
+        self.check_open()
+        async with call.caller.planning:  # Tenants then take turns at the planner's thread.
+            plan = await self._planner.plan(program, stored_inputs)
         self.check_open()
         return plan
 
     async def prepare(self, call: Call, request: messages.ExecuteRequest) -> Execution:
+        call.buffer(call.buffered + request.ByteSize())
         plan = await self.plan(call, request.program, frozenset(request.handles))
         return Execution(self._machinery, call, request, plan)
 
@@ -133,6 +148,7 @@ class Pipeline:
         result_limit: int,
     ) -> tuple[messages.ExecuteResponse, list[memoryview]]:
         """Runs a program whose data came in one message, and whose results leave in one."""
+        call.buffer(sum(map(len, data)))
         with await self.prepare(call, request) as execution:
             plan = execution.plan
             execution.check_data(data)
@@ -142,10 +158,11 @@ class Pipeline:
                     f"{plan.subject} returns {format_size(plan.download_bytes)}, and one message "
                     f"holds {format_size(result_limit)}; use opwire's ExecuteStream",
                 )
-            if not execution.apply(plan.upload_bytes + plan.download_bytes, plan.upload_bytes):
+            if not execution.apply(plan.upload_bytes + plan.download_bytes):
                 await execution.wait_for_admission()
             results = await execution.run(data, download=True)
             execution.keep_results()
+            call.buffer(plan.download_bytes)
             return execution.describe_results(), results
 
 

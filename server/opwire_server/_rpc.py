@@ -1,12 +1,12 @@
 """What happens around every RPC: identifying the caller, reporting failures, observing."""
 
 import asyncio
+import contextlib
 import logging
 import time
+import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
-
-import grpc
 
 from opwire._wire import status
 from opwire._wire.status import Reason
@@ -14,6 +14,7 @@ from opwire_kernels.errors import KernelError
 from opwire_server._access import Access
 from opwire_server._calls import Call
 from opwire_server._errors import CallError, from_kernel
+from opwire_server._gate import Gate, when_rpc_ends
 from opwire_server._logs import log_call
 from opwire_server._metrics import Metrics
 from opwire_server._pipeline import Pipeline
@@ -32,6 +33,7 @@ class Rpcs:
         self._pipeline = pipeline
         self._access = access
         self._metrics = metrics
+        self._gate = Gate(access, pipeline.settings.stall_limit, self._refuse)
 
     def handler(self, method: str, body: Body, *, routine: bool = False) -> Handler:
         """A `routine` method is logged only at debug level, unless it fails."""
@@ -39,6 +41,7 @@ class Rpcs:
         async def handle(request: Any, context: Any) -> Any:
             remaining = context.time_remaining()
             call = Call(method, None if remaining is None else time.monotonic() + remaining)
+            when_rpc_ends(lambda: call.buffer(0))
             try:
                 self._pipeline.begin(call, self._access.identify(context))
                 return await body(call, request, context)
@@ -48,18 +51,28 @@ class Rpcs:
                 raise
             except Exception as error:
                 self._record_failure(call, error)
+                traceback.clear_frames(error.__traceback__)  # They may hold tensors, in a cycle.
             finally:
                 self._pipeline.end(call)
-                self._metrics.record(call)
-                log_call(call, routine=routine)
-            reason, message = Reason[call.reason], f"{call.error} (call {call.id})"
-            trailers = status.trailers(reason, message, call.id)
-            return await context.abort(reason.code, message, trailers)
+                self._observe(call, routine=routine)
+            return await _abort(call, context)
 
         return handle
 
     def interceptors(self) -> list[Any]:
-        return [_TokenCheck(self, self._access)] if self._access.tenants else []
+        return [self._gate]
+
+    async def _refuse(self, refusal: CallError, context: Any) -> None:
+        call = Call("refused")
+        with contextlib.suppress(CallError):
+            call.account = self._pipeline.ledger.account(self._access.identify(context))
+        self._record_failure(call, refusal)
+        self._observe(call, routine=False)
+        await _abort(call, context)
+
+    def _observe(self, call: Call, *, routine: bool) -> None:
+        self._metrics.record(call)
+        log_call(call, routine=routine)
 
     def _record_failure(self, call: Call, error: Exception) -> None:
         if isinstance(error, KernelError):
@@ -73,24 +86,7 @@ class Rpcs:
         call.error = str(error).encode("ascii", "backslashreplace").decode()[:_MAX_MESSAGE_LENGTH]
 
 
-class _TokenCheck(grpc.aio.ServerInterceptor):
-    """Turns strangers away before a body is read, from every service but health."""
-
-    def __init__(self, rpcs: Rpcs, access: Access) -> None:
-        self._rpcs = rpcs
-        self._access = access
-
-    async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
-        if not handler_call_details.method.startswith("/grpc.health.v1.Health/"):
-            try:
-                self._access.check_token(handler_call_details.invocation_metadata)
-            except CallError as refusal:
-                return self._refusing(str(refusal))
-        return await continuation(handler_call_details)
-
-    def _refusing(self, message: str) -> Any:
-        async def refuse(call: Call, request: Any, context: Any) -> None:
-            raise CallError(Reason.BAD_CREDENTIALS, message)
-
-        # A streaming handler for any method: gRPC would buffer a unary one's request first.
-        return grpc.stream_stream_rpc_method_handler(self._rpcs.handler("refused", refuse))
+async def _abort(call: Call, context: Any) -> None:
+    """Always raises."""
+    reason, message = Reason[call.reason], f"{call.error} (call {call.id})"
+    await context.abort(reason.code, message, status.trailers(reason, message, call.id))

@@ -164,7 +164,9 @@ class Server:
         grace = min(_FLUSH_SECONDS, self._drain_seconds)
         await asyncio.gather(*(server.stop(grace) for server in self._grpc_servers))
         # Cancelled calls still have to let go of the device.
-        if not await self.pipeline.finish_calls(grace):
+        if not (
+            await self.pipeline.finish_calls(grace) and await self.pipeline.finish_copies(grace)
+        ):
             self.pipeline.launcher.give_up()
 
 

@@ -26,13 +26,14 @@ async def execute_stream(pipeline: Pipeline, call: Call, context: Any) -> None:
     stream = _Stream(context, call, pipeline.settings.stall_limit)
     request = await stream.read_header()
     data = [memoryview(payload) for payload in request.data]
+    call.buffer(sum(map(len, data)))
     with await pipeline.prepare(call, request) as execution:
         plan = execution.plan
         if data:
             execution.check_data(data)
         expects_chunks = not data and plan.upload_bytes > 0
         host_memory = min(_BUFFERED_BYTES, plan.upload_bytes + plan.download_bytes)
-        if not execution.apply(host_memory, 2 * sum(map(len, data))):
+        if not execution.apply(host_memory + 2 * sum(map(len, data))):
             await stream.wait_quietly(execution, expects_chunks=expects_chunks)
         go_ahead = messages.GoAhead(result_bytes=plan.download_bytes)
         await stream.write(_Response(go_ahead=go_ahead).SerializeToString())
@@ -75,22 +76,28 @@ class _Stream:
         return chunks[0]
 
     async def write(self, message: bytes) -> None:
-        await self._paced(self._context.write(message))
+        try:
+            await self._paced(self._context.write(message))
+        except CallError:
+            # gRPC cannot take a write back: the RPC lasts until its client reads or leaves.
+            self._call.buffer(len(message))
+            raise
         self._count(len(message))
 
     async def wait_quietly(self, execution: Execution, *, expects_chunks: bool) -> None:
         """Waits for admission. Anything that the client sends meanwhile ends the call."""
         self._early_read = read = asyncio.ensure_future(self._context.read())
         admitted = asyncio.ensure_future(execution.wait_for_admission())
+        for task in (read, admitted):  # Or asyncio would log a failure that nobody awaits.
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
         try:
             await asyncio.wait([read, admitted], return_when=asyncio.FIRST_COMPLETED)
             if read.done() and (expects_chunks or read.result() is not grpc.aio.EOF):
                 raise malformed("the stream went on before the go-ahead; a client must wait for it")
             await admitted
         except BaseException:
-            for task in (read, admitted):
-                task.cancel()
-                task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            read.cancel()
+            admitted.cancel()
             raise
 
     async def _read(self) -> tuple[messages.ExecuteStreamRequest, list[memoryview]] | None:

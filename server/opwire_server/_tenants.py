@@ -40,6 +40,8 @@ def _parse_digests(value: object) -> list[str]:
     ]
     if not all(re.fullmatch("[0-9a-f]{64}", entry) for entry in digests):
         raise ValueError("it must be the token's SHA-256 as 64 hex digits, not the token itself")
+    if digest("") in digests:  # What hashing an unset variable gives.
+        raise ValueError("it is the SHA-256 of an empty token")
     return digests
 
 
