@@ -46,7 +46,8 @@ def _no_workspace(problem: Any, target: Target) -> tuple[TensorSpec, ...]:
 class Algorithm:
     name: str
     # (CpuRun or GpuRun, problem, *inputs, *outputs, *workspace). It writes every output element.
-    # Tensors are dense, 16-byte aligned and never empty; outputs and workspace hold garbage.
+    # Tensors are dense and 16-byte aligned; outputs and workspace hold garbage. The batch is never
+    # empty.
     run: Callable[..., None]
     # Whether the same call on the same server always gives the same bits.
     deterministic: bool

@@ -1,17 +1,18 @@
+import numba
 import numpy as np
 import pytest
 
-from opwire_kernels.devices.jit import helper, narrow, numeric, widen
+from opwire_kernels.devices.jit import narrow, numeric, widen
 from opwire_kernels.tensors import BFLOAT16, FLOAT16
 
 
-@helper
+@numba.njit
 def widen_all(source, target):
     for i in range(source.size):
         target[i] = widen(source[i])
 
 
-@helper
+@numba.njit
 def narrow_all(source, target):
     for i in range(source.size):
         target[i] = narrow(source[i], target)

@@ -6,8 +6,8 @@ from opwire_kernels.algorithms import Algorithm
 from opwire_kernels.convert.cpu_cast import cast_elements
 from opwire_kernels.convert.cpu_relayout import move_cells, transpose_tiles
 from opwire_kernels.convert.spec import CAST_DTYPES, Cast, Relayout
+from opwire_kernels.devices.copying import copy
 from opwire_kernels.devices.cpu import CpuRun
-from opwire_kernels.padding.copying import copy
 from opwire_kernels.tensors import Array
 
 _WORD_SIZES = (1, 2, 4, 8)

@@ -4,8 +4,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from opwire_kernels.devices.copying import copy_run
 from opwire_kernels.devices.jit import helper, kernel
-from opwire_kernels.padding.copying import copy_run
 from opwire_kernels.tensors import Array
 
 # Rows or columns: their count, the stride of theirs that is not 1, and their count in a tile.

@@ -47,8 +47,13 @@ def summing_kernel(function: _Function) -> _Function:
 
 
 def helper(function: _Function) -> _Function:
-    """Compiles a function that only kernels call, inlined and under their float rules."""
-    return cast(_Function, numba.njit(forceinline=True, error_model="numpy")(function))
+    """Compiles a function that only kernels call, inlined.
+
+    It takes the float rules of its first caller, so one whose rounding matters must not also serve
+    a `summing_kernel`.
+    """
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # They are slow to compile.
+    return cast(_Function, numba.njit(forceinline=True, error_model="numpy", **wrappers)(function))
 
 
 def numeric(array: Array) -> Array:

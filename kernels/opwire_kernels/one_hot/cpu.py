@@ -3,10 +3,10 @@
 import numpy as np
 
 from opwire_kernels.algorithms import Algorithm
+from opwire_kernels.devices.copying import copy
 from opwire_kernels.devices.cpu import CpuRun
 from opwire_kernels.devices.jit import helper, kernel
 from opwire_kernels.one_hot.spec import OneHot
-from opwire_kernels.padding.copying import copy
 from opwire_kernels.tensors import Array, as_bits
 
 _CACHE_MISS_WORK = 8  # A scattered access costs about as much as moving this many elements.

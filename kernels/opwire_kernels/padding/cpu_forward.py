@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opwire_kernels.devices.copying import copy_run
 from opwire_kernels.devices.jit import helper, kernel
-from opwire_kernels.padding.copying import copy_run
 from opwire_kernels.padding.geometry import Mode
 from opwire_kernels.tensors import Array
 
