@@ -41,10 +41,11 @@ _ZERO, _ONE = ctypes.c_float(0), ctypes.c_float(1)
 class _CopyLane:
     """A stream with a pinned buffer, so that copies overlap other calls' kernels."""
 
-    def __init__(self) -> None:
+    def __init__(self, resources: contextlib.ExitStack) -> None:
         self.lock = threading.Lock()
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self.address = runtime.hostAlloc(_STAGING_BYTES, 0)
+        resources.callback(runtime.freeHost, self.address)
         self.staging = np.ctypeslib.as_array(
             (ctypes.c_uint8 * _STAGING_BYTES).from_address(self.address)
         )
@@ -58,7 +59,7 @@ class CupyGpu(Gpu):
     def __init__(self, index: int) -> None:
         self.name = f"cuda:{index}"
         self._index = index
-        self._threads_ready = threading.local()
+        self._resources = contextlib.ExitStack()  # What CuPy does not release by itself.
         self._functions: dict[Module, dict[str, int]] = {}
         try:
             self._open()
@@ -75,10 +76,11 @@ class CupyGpu(Gpu):
             )
         runtime.setDevice(self._index)
         self._stream = cupy.cuda.Stream(non_blocking=True)
-        self._uploads, self._downloads = _CopyLane(), _CopyLane()
+        self._uploads, self._downloads = _CopyLane(self._resources), _CopyLane(self._resources)
         # Apart, so that a small stored tensor cannot pin the large scratch block it was cut from.
         self._scratch_pool, self._lasting_pool = cupy.cuda.MemoryPool(), cupy.cuda.MemoryPool()
         self._cublas = cublas.create()
+        self._resources.callback(cublas.destroy, self._cublas)
         cublas.setMathMode(self._cublas, _CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
         self.memory, _ = runtime.memGetInfo()
 
@@ -160,20 +162,22 @@ class CupyGpu(Gpu):
 
     def release_idle_memory(self) -> None:
         with self._cuda():
-            self._scratch_pool.free_all_blocks()
-            self._lasting_pool.free_all_blocks()
+            self._empty_pools()
 
     def close(self) -> None:
         with contextlib.suppress(DeviceFaultError), self._cuda():
-            self.release_idle_memory()
-            cublas.destroy(self._cublas)
-            runtime.freeHost(self._uploads.address)
-            runtime.freeHost(self._downloads.address)
+            self._empty_pools()
+            self._resources.close()
+
+    def _empty_pools(self) -> None:
+        self._scratch_pool.free_all_blocks()
+        self._lasting_pool.free_all_blocks()
 
     def _function(self, kernel: Kernel) -> int:
         if kernel.module not in self._functions:
             cubin = compile_module(kernel.module, self.compute_capability)
             loaded = driver.moduleLoadData(cubin.code)
+            self._resources.callback(driver.moduleUnload, loaded)
             self._functions[kernel.module] = {
                 name: driver.moduleGetFunction(loaded, symbol)
                 for name, symbol in cubin.symbols.items()
@@ -184,10 +188,9 @@ class CupyGpu(Gpu):
     def _cuda(self) -> Iterator[None]:
         """Readies the calling thread, and translates what CUDA raises."""
         try:
-            if not vars(self._threads_ready):
-                runtime.setDevice(self._index)
-                runtime.free(0)  # Makes the context current, which the driver's calls need.
-                self._threads_ready.done = True
+            # Since CUDA 12 this also makes the context current, which the driver's calls need.
+            # Other code on this thread may have chosen another device since the last time.
+            runtime.setDevice(self._index)
             # The pools key their blocks on the current stream, and CuPy hands it to cuBLAS.
             with self._stream:
                 yield
@@ -197,6 +200,7 @@ class CupyGpu(Gpu):
             _raise_if_broken()
             blas = isinstance(error, cublas.CUBLASError)
             if error.status == (_CUBLAS_ALLOC_FAILED if blas else _CUDA_OUT_OF_MEMORY):
+                self._empty_pools()  # The driver and cuBLAS cannot take from them.
                 raise OutOfMemoryError(str(error)) from error
             raise
 
