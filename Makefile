@@ -7,6 +7,7 @@ BASE_PYTHON ?= python3
 PYTHON ?= .venv/bin/python
 DEVICE ?= cpu
 EXTRA ?= server
+WHEELS_PYTHON ?= 3.12
 
 # Drivers from 580 on run CUDA 13. Empty without a GPU.
 CUDA_EXTRA := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
@@ -20,6 +21,7 @@ PIP_INSTALL := .venv/bin/python -m pip install --quiet --constraint constraints.
 needs = $(if $(OWN_VENV),$(addprefix $(MARKS)/,$(1)))
 SERVER := $(call needs,extra-$(or $(CUDA_EXTRA),server))
 TESTING := $(SERVER) $(call needs,group-test $(if $(CUDA_EXTRA),,group-nvrtc))
+GPU_CHECKING := $(if $(CUDA_EXTRA),$(TESTING) $(call needs,group-bench),$(SERVER))
 
 RUN := PYTHONPATH=".:client:server:kernels$${PYTHONPATH:+:$$PYTHONPATH}" "$(PYTHON)"
 TOOL = PATH="$$("$(PYTHON)" -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$$PATH"
@@ -51,7 +53,7 @@ test-large: $(TESTING) ## Run the tests that need gigabytes of memory
 test-install: $(TESTING) $(call needs,group-lint) ## Install opwire as users do, and run it
 	$(RUN) -m pytest -m install tests/packaging $(ARGS)
 
-peers: $(call needs,group-peers) ## Install torch, torchvision and OpenCV, for tests to compare with
+peers: $(call needs,group-peers) ## Install torch, torchvision and OpenCV for the tests
 
 conformance: $(SERVER) ## Run reference cases: CASES=folder [DEVICE=cpu|emulated|cuda]
 	$(RUN) -m tests.conformance "$(or $(CASES),$(error name a folder: CASES=folder))" $(DEVICE)
@@ -59,20 +61,23 @@ conformance: $(SERVER) ## Run reference cases: CASES=folder [DEVICE=cpu|emulated
 stress: $(TESTING) ## Load a server with many tenants, some of them unruly [ARGS=flags]
 	$(RUN) -m tests.stress $(ARGS)
 
-cluster-check: $(TESTING) ## Check the Kubernetes deployment
-	$(RUN) -m tests.cluster.check $(ARGS)
+cluster-check: $(TESTING) ## Check deploy/ and the stock clients [CASES=folder]
+	$(RUN) -m tests.cluster.check $(call flag,--cases,$(CASES)) $(ARGS)
 
 bench: $(SERVER) $(call needs,group-bench) ## Run the benchmarks [ARGS=flags]
 	$(RUN) -m benchmarks $(ARGS)
 
-gpu-check: $(if $(CUDA_EXTRA),$(TESTING) $(call needs,group-bench),$(SERVER)) ## Check a real GPU [STEPS= CASES= PYTHON= WHEELS=]
-	$(RUN) -m tools.gpu_check $(call flag,--steps,$(STEPS)) $(call flag,--cases,$(CASES)) \
+gpu-check: $(GPU_CHECKING) ## Check a real GPU [STEPS= CASES= PYTHON= WHEELS=]
+	@$(RUN) -m tools.gpu_check $(call flag,--steps,$(STEPS)) $(call flag,--cases,$(CASES)) \
 		$(call flag,--wheels,$(WHEELS)) $(ARGS)
 
-wheels: $(call needs,pip) ## Download what gpu-check needs on a machine that is offline [WHEELS=folder]
-	$(RUN) -m tools.wheels "$(or $(WHEELS),wheels)" $(ARGS)
+wheels: $(call needs,pip) ## Download what gpu-check needs offline [WHEELS=folder]
+	"$(PYTHON)" -m pip download --quiet --constraint constraints.txt --group offline --no-deps \
+		--only-binary :all: --python-version $(WHEELS_PYTHON) --dest "$(or $(WHEELS),wheels)" \
+		$(foreach glibc,17 24 26 27 28 34,--platform manylinux_2_$(glibc)_x86_64) \
+		--platform manylinux2014_x86_64
 
-image-check: $(call needs,extra-server) ## Build the image, start it and call it [EXTRA=server|cuda12|cuda13]
+image-check: $(SERVER) ## Build the image, start it and call it [EXTRA= BASE_IMAGE=]
 	$(RUN) -m tools.image_check --extra $(EXTRA) $(call flag,--base,$(BASE_IMAGE)) $(ARGS)
 
 lint: $(SERVER) $(call needs,group-lint) ## Check style, types, imports, protos and generated code
