@@ -1,0 +1,135 @@
+"""opwire as users install it: in environments of its own, away from the checkout."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from tests.support.servers import ROOT, ServerProcess
+
+pytestmark = [pytest.mark.install, pytest.mark.timeout(1200)]
+
+PINS = (ROOT / "constraints.txt").read_text().splitlines()
+MAIN_JOB = Path(__file__).with_name("main_job.py")
+
+
+class Environment:
+    def __init__(self, folder, *requirements, pins=PINS):
+        self.folder = folder
+        self.python = folder / "bin/python"
+        subprocess.run(
+            [sys.executable, "-m", "venv", "--clear", "--without-pip", folder], check=True
+        )
+        (folder / "pins.txt").write_text("\n".join(pins))
+        self._pip("install", "--no-compile", "--constraint", folder / "pins.txt", *requirements)
+
+    def _pip(self, *arguments):
+        done = self.run(sys.executable, "-m", "pip", "--python", self.python, *arguments)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def run(self, *command):
+        variables = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("OPWIRE_", "PYTHONPATH"))
+        }
+        return subprocess.run(
+            command, cwd=self.folder, env=variables, capture_output=True, text=True
+        )
+
+    def versions(self):
+        listed = json.loads(self._pip("list", "--format=json"))
+        return {entry["name"].replace("_", "-"): entry["version"] for entry in listed}
+
+    def check_client(self, address):
+        job = self.run(self.python, "-I", MAIN_JOB, address)
+        assert job.stdout.startswith("resize: size"), job.stderr
+        status = self.run("bin/opwire", "status", address)
+        assert "deform_conv2d" in status.stdout, status.stderr
+
+    def check_server(self, cache):
+        # ServerProcess starts this interpreter, which at once becomes the installed command.
+        command = ["-c", "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"]
+        program = self.folder / "bin/opwire-server"
+        with ServerProcess(
+            program, command=command, PYTHONPATH="", OPWIRE_CACHE_DIR=str(cache)
+        ) as server:
+            self.check_client(server.address)
+
+
+@pytest.fixture(scope="module")
+def plain(wheel, tmp_path_factory):
+    environment = Environment(tmp_path_factory.mktemp("plain"), wheel)
+    yield environment
+    shutil.rmtree(environment.folder)
+
+
+@pytest.fixture(scope="module")
+def place(tmp_path_factory):
+    """Servers are installed in turn at one path, so that only the first has to compile."""
+    folder = tmp_path_factory.mktemp("server")
+    yield folder
+    shutil.rmtree(folder)
+
+
+def test_a_plain_install_is_thin_and_is_a_whole_client(plain, cpu_server):
+    assert set(plain.versions()) == {"opwire", "grpcio", "numpy", "protobuf", "typing-extensions"}
+    plain.check_client(cpu_server.address)
+
+
+def test_without_its_extra_the_server_says_which_is_missing(plain):
+    done = plain.run("bin/opwire-server")
+    assert done.returncode
+    assert "install opwire[server], opwire[cuda12] or opwire[cuda13]" in done.stderr
+    if "Traceback" in done.stderr:
+        pytest.xfail("opwire_server/__init__.py raises before the command can catch it")
+
+
+def test_mypy_sees_the_signatures_of_an_installed_client(plain):
+    (plain.folder / "user.py").write_text(
+        "import opwire\n"
+        "client = opwire.Client()\n"
+        "reveal_type(client.resize([1], 2))\n"
+        "client.resize([1], 2, mode='bilinear')\n"
+        "client.pad([1])\n"
+    )
+    mypy = [sys.executable, "-m", "mypy", "--strict", f"--python-executable={plain.python}"]
+    report = plain.run(*mypy, "user.py").stdout
+    assert re.search(r'user.py:3: note: Revealed type is "numpy.ndarray', report), report
+    assert re.findall(r"user.py:(\d): error: .*\[(.+)\]", report) == [
+        ("4", "arg-type"),
+        ("5", "call-arg"),
+    ]
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="the oldest NumPy needs Python 3.11")
+def test_the_client_works_with_the_oldest_versions_that_it_allows(wheel, place, cpu_server):
+    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    oldest = [requirement.replace(">=", "==") for requirement in required]
+    Environment(place / "venv", wheel, pins=oldest).check_client(cpu_server.address)
+
+
+def test_a_wheel_runs_the_main_job(wheel, place):
+    Environment(place / "venv", f"{wheel}[server]").check_server(place / "cache")
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+def test_a_git_url_runs_the_main_job(place):
+    Environment(place / "venv", f"opwire[server] @ git+{ROOT.as_uri()}").check_server(
+        place / "cache"
+    )
+
+
+def test_the_server_runs_beside_tritonclient(wheel, place):
+    pins = [pin for pin in PINS if not pin.startswith(("grpcio", "protobuf"))]
+    requirements = f"{wheel}[server]", "tritonclient[grpc]==2.75.*"
+    environment = Environment(place / "venv", *requirements, pins=pins)
+    assert environment.versions()["protobuf"].startswith("6.")
+    environment.check_server(place / "cache")
