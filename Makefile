@@ -21,7 +21,7 @@ PIP_INSTALL := .venv/bin/python -m pip install --quiet --constraint constraints.
 needs = $(if $(OWN_VENV),$(addprefix $(MARKS)/,$(1)))
 SERVER := $(call needs,extra-$(or $(CUDA_EXTRA),server))
 TESTING := $(SERVER) $(call needs,group-test $(if $(CUDA_EXTRA),,group-nvrtc))
-GPU_CHECKING := $(if $(CUDA_EXTRA),$(TESTING) $(call needs,group-bench),$(SERVER))
+GPU_CHECKING := $(if $(CUDA_EXTRA),$(TESTING) $(call needs,group-peers),$(SERVER))
 
 RUN := PYTHONPATH=".:client:server:kernels$${PYTHONPATH:+:$$PYTHONPATH}" "$(PYTHON)"
 TOOL = PATH="$$("$(PYTHON)" -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$$PATH"
@@ -64,7 +64,7 @@ stress: $(TESTING) ## Load a server with many tenants, some of them unruly [ARGS
 cluster-check: $(TESTING) ## Check deploy/ and the stock clients [CASES=folder]
 	$(RUN) -m tests.cluster.check $(call flag,--cases,$(CASES)) $(ARGS)
 
-bench: $(SERVER) $(call needs,group-bench) ## Run the benchmarks [ARGS=flags]
+bench: $(SERVER) $(call needs,group-peers) ## Run the benchmarks [ARGS=flags]
 	$(RUN) -m benchmarks $(ARGS)
 
 gpu-check: $(GPU_CHECKING) ## Check a real GPU [STEPS= CASES= PYTHON= WHEELS=]

@@ -122,13 +122,13 @@ def test_a_wheel_runs_the_main_job(wheel, place):
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
 def test_a_git_url_runs_the_main_job(place):
-    Environment(place / "venv", f"opwire[server] @ git+{ROOT.as_uri()}").check_server(
-        place / "cache"
-    )
+    url = ROOT.as_uri().replace("file://", "git+file://localhost")  # Older pips demand a host.
+    Environment(place / "venv", f"opwire[server] @ {url}").check_server(place / "cache")
 
 
 def test_the_server_runs_beside_tritonclient(wheel, place):
-    pins = [pin for pin in PINS if not pin.startswith(("grpcio", "protobuf"))]
+    held_back = ("grpcio", "ml_dtypes", "protobuf")
+    pins = [pin for pin in PINS if not pin.startswith(held_back)]
     requirements = f"{wheel}[server]", "tritonclient[grpc]==2.75.*"
     environment = Environment(place / "venv", *requirements, pins=pins)
     assert environment.versions()["protobuf"].startswith("6.")
