@@ -1,0 +1,1 @@
+"""Each operator's inputs, and how its peers do the same work on them."""

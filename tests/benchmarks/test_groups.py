@@ -1,0 +1,89 @@
+"""Every row's code runs, at tiny sizes. The times mean nothing and are not looked at."""
+
+import contextlib
+import dataclasses
+import re
+
+import pytest
+
+from opwire_kernels.engine import Engine
+from tests.support.servers import ServerProcess
+
+
+@pytest.fixture(scope="module")
+def server():
+    with ServerProcess(quick=True) as started:
+        yield started
+
+
+@pytest.fixture
+def one_server(server, monkeypatch, run_group):
+    """Rows share a server, where each would start its own."""
+    from benchmarks import wire
+    from benchmarks.service import calls, growth, start_up, streaming
+
+    for module in (wire, calls, growth, start_up, streaming):
+        monkeypatch.setattr(module, "ServerProcess", lambda: contextlib.nullcontext(server))
+
+
+def assert_all_measured(status, document):
+    assert [row for row in document["rows"] if "FAILED" in row] == []
+    assert {target["verdict"] for target in document["targets"]} <= {"reached", "missed"}
+    assert status == 0
+
+
+def algorithms_timed(document):
+    rows = [row for row in document["rows"] if row["table"].endswith("algorithms")]
+    return set(re.findall(r"\w+", " ".join(f"{row['default']} {row['others']}" for row in rows)))
+
+
+def test_cpu(run_group):
+    status, document = run_group("cpu")
+    assert_all_measured(status, document)
+    assert {"tiled", "direct", "gather", "fold_borders"} <= algorithms_timed(document)
+
+
+def test_gpu_on_the_emulator(run_group, emulated, monkeypatch):
+    from benchmarks import gpu
+    from benchmarks.contest import Arena
+
+    arena = Arena(Engine(emulated.device), "cpu")
+    monkeypatch.setattr(gpu, "_open_arena", lambda: contextlib.nullcontext(arena))
+    status, document = run_group("gpu")
+    assert_all_measured(status, document)
+    assert {"exact_scatter", "mma_implicit_gemm", "dp4a_gemm"} <= algorithms_timed(document)
+
+
+@pytest.mark.usefixtures("one_server")
+def test_wire_without_triton(run_group, monkeypatch):
+    from benchmarks import triton_peer
+
+    def refuse():
+        raise triton_peer.UnavailableError("this is a test")
+
+    monkeypatch.setattr(triton_peer, "client_python", refuse)
+    status, document = run_group("wire")
+    assert status == 0
+    assert document["facts"]["Triton"] == "skipped, because this is a test"
+    assert {target["verdict"] for target in document["targets"]} == {"not measured"}
+    assert len(document["rows"]) == 3
+    assert all({"opwire", "Arrow Flight", "raw TCP"} <= row.keys() for row in document["rows"])
+
+
+@pytest.mark.usefixtures("one_server")
+def test_service(run_group):
+    assert_all_measured(*run_group("service"))
+
+
+def test_a_row_that_disagrees_fails_and_the_next_still_runs(run_group, tiny, monkeypatch):
+    from benchmarks.workloads import padding
+
+    real = padding.pad
+    monkeypatch.setattr(padding, "pad", lambda x, widths, mode: real(x, widths, "reflect"))
+    only = re.compile(r"pad, (replicate|reflect), float32")
+    status, document = run_group("cpu", dataclasses.replace(tiny, only=only))
+    wrong, right = document["rows"]
+    assert "row_copy and torch differ" in wrong["FAILED"]
+    assert "FAILED" not in right
+    assert "failed" in {target["verdict"] for target in document["targets"]}
+    assert status == 1
