@@ -134,6 +134,8 @@ class Launcher:
             account.device_clock += seconds / account.tenant.weight
             if not job.greenlet.dead:
                 self._enqueue(job)
+            if not self._queues:  # Time that nobody else wanted is not owed to anyone.
+                self._clock = max(self._clock, account.device_clock)
         if job.greenlet.dead and not self.stuck:
             job.loop.call_soon_threadsafe(job.finished.set)
         return True
