@@ -62,10 +62,12 @@ class Channels:
             return self._stubs[replica]
 
     def reconnect(self, replica: str | None) -> None:
-        """A channel that failed sits out a back-off; a new one finds a restarted server at once."""
-        if replica is not None or not self.endpoint.balanced:
-            with self._lock:
-                self._stubs.pop(replica, None)  # gRPC closes it after its last call.
+        """A channel that failed sits out back-offs, of up to two minutes for a name's lookup.
+
+        A new one finds a restarted server at once, and picks only replicas that answer now.
+        """
+        with self._lock:
+            self._stubs.pop(replica, None)  # gRPC closes it after its last call.
 
     def close(self) -> None:
         with self._lock:

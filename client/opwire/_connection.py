@@ -12,7 +12,7 @@ from opwire import _exchange as exchange
 from opwire._attempts import Attempts
 from opwire._channels import Channels, Stub
 from opwire._endpoint import Endpoint
-from opwire._errors import Error, Unavailable
+from opwire._errors import Error, NotFound, Unavailable
 from opwire._leases import Lease, Leases
 from opwire._options import Options, Progress
 from opwire._program import Program
@@ -102,22 +102,27 @@ class Connection:
     def _execute(
         self, attempts: Attempts, program: Program, progress: Progress | None
     ) -> tuple[Lease | None, exchange.Outcome]:
+        holder = _holder(program.remotes) if self.endpoint.balanced else None
         while True:
             channels, leases = self._link()
-            replica = program.remotes[0]._lease.replica if program.remotes else None
-            lease = None
+            replica, lease = holder, None
             try:
                 if program.keeps:
                     lease = (
-                        leases.on(replica, attempts) if program.remotes else leases.home(attempts)
+                        leases.on(holder, attempts) if program.remotes else leases.home(attempts)
                     )
                     replica = lease.replica
                 stub = channels.stub(replica)
                 return lease, self._attempt(attempts, stub, program, lease, progress)
             except Error as error:
+                if self.endpoint.balanced:
+                    _explain_routing(error, replica)
+                if program.remotes and error.reason == Reason.NOT_READY.name:
+                    leases.leave(replica)
+                    raise  # Its tensors end with the process, so there is nothing to wait for.
                 if lease and error.reason == Reason.UNKNOWN_LEASE.name:
                     leases.forget(lease)
-                    if attempts.once("new lease"):
+                    if attempts.once(f"new lease on {replica}"):
                         continue
                 if error.reason in _STORAGE_LIMITS and attempts.once("flush") and leases.flush():
                     continue
@@ -167,3 +172,24 @@ class Connection:
                     self._needs_stream.clear()
                 self._needs_stream.add(signature)
         return exchange.streamed(attempts, stub, program, progress)
+
+
+def _holder(remotes: Sequence[Remote]) -> str | None:
+    """The replica that holds all of these tensors."""
+    replicas = {remote._lease.replica for remote in remotes if remote._lease.replica}
+    if len(replicas) > 1:
+        raise NotFound(
+            f"the call's remote tensors are on different replicas ({', '.join(sorted(replicas))}), "
+            "and it can run on only one. Put them all again, through one client"
+        )
+    return replicas.pop() if replicas else None
+
+
+def _explain_routing(error: Error, replica: str | None) -> None:
+    if replica is None and isinstance(error, NotFound):
+        advice = "To find its tensors among several replicas, a client needs --advertise on each"
+    elif replica is not None and isinstance(error, Unavailable):
+        advice = f"{replica} is the --advertise address of the replica for this call's tensors"
+    else:
+        return
+    error.args = (f"{error}. {advice}",)

@@ -16,6 +16,7 @@ DEFAULT_ADDRESS = f"localhost:{DEFAULT_PORT}"
 Pem: TypeAlias = str | os.PathLike[str] | bytes
 
 _BALANCED_SCHEME = re.compile(r"(dns://[^/]*/|dns:(?!\d+$)|ipv4:|ipv6:)")
+_LISTED_ADDRESSES = {"ipv4:": ipaddress.IPv4Address, "ipv6:": ipaddress.IPv6Address}
 _HOST_AND_PORT = re.compile(r"(?P<host>\[[^\]\s]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?", re.ASCII)
 
 
@@ -72,8 +73,23 @@ def _parse_address(address: object) -> tuple[str, list[str]]:
             f"address is {address!r}; it must be host:port with no http:// or grpc:// before it, "
             "or for several replicas dns:///name:port or ipv4:ip:port,ip:port"
         )
-    target = scheme + ",".join(f"{host}:{port}" for host, port in places)
-    return target, [host for host, _ in places]
+    hosts = [host for host, _ in places]
+    _check_hosts(address, scheme, hosts)
+    return scheme + ",".join(f"{host}:{port}" for host, port in places), hosts
+
+
+def _check_hosts(address: object, scheme: str, hosts: list[str]) -> None:
+    """gRPC would take any of these, and then fail each call without naming the cause."""
+    if scheme.startswith("dns:") and len(hosts) > 1:
+        raise InvalidArgument(f"address is {address!r}; dns: takes one name, and ipv4: a list")
+    if kind := _LISTED_ADDRESSES.get(scheme):
+        try:
+            for host in hosts:
+                kind(host.strip("[]"))
+        except ValueError:
+            raise InvalidArgument(
+                f"address is {address!r}; {scheme} takes IPv{scheme[3]} addresses, dns:/// a name"
+            ) from None
 
 
 def _bearer(token: object) -> tuple[tuple[str, str], ...]:

@@ -10,10 +10,11 @@ import queue
 import threading
 import time
 import weakref
+from collections.abc import Iterator
 
 from opwire._attempts import Attempts
 from opwire._channels import Channels
-from opwire._errors import Error, NotFound, Unavailable
+from opwire._errors import DeadlineExceeded, Error, NotFound, Unavailable
 from opwire._wire import messages
 
 _RENEWALS_PER_LEASE = 4
@@ -67,6 +68,7 @@ class Leases:
 
     def __init__(self, channels: Channels) -> None:
         self._stub = channels.stub
+        self._disconnect = channels.reconnect
         self._balanced = channels.endpoint.balanced
         self._process = os.getpid()
         self._leases: dict[str | None, Lease] = {}
@@ -81,12 +83,16 @@ class Leases:
         return home.replica if (home := self._home) else None
 
     def home(self, attempts: Attempts) -> Lease:
-        with self._acquiring:
+        if lease := self._home:
+            return lease
+        with self._turn_to_acquire(attempts):
             self._home = lease = self._home or self._acquire(attempts, None)
             return lease
 
     def on(self, replica: str | None, attempts: Attempts) -> Lease:
-        with self._acquiring:
+        if lease := self._leases.get(replica):
+            return lease
+        with self._turn_to_acquire(attempts):
             return self._leases.get(replica) or self._acquire(attempts, replica)
 
     def leave(self, replica: str | None) -> None:
@@ -119,6 +125,17 @@ class Leases:
             for lease in list(self._leases.values()):
                 self.forget(lease)
                 self._release(lease)
+
+    @contextlib.contextmanager
+    def _turn_to_acquire(self, attempts: Attempts) -> Iterator[None]:
+        """The call ahead may have a longer timeout than this one, or none."""
+        remaining = attempts.remaining
+        if not self._acquiring.acquire(timeout=-1 if remaining is None else remaining):
+            raise DeadlineExceeded("the server granted no lease within the call's timeout")
+        try:
+            yield
+        finally:
+            self._acquiring.release()
 
     def _acquire(self, attempts: Attempts, replica: str | None) -> Lease:
         request = messages.AcquireLeaseRequest()
@@ -179,6 +196,7 @@ class Leases:
             overdue = time.monotonic() - lease.renewed > 2 * lease.seconds
             if isinstance(error, NotFound) or (isinstance(error, Unavailable) and overdue):
                 self.forget(lease)
+                self._disconnect(lease.replica)  # Or its channel would go on dialling.
             return False
         lease.renewed = time.monotonic()
         return True
