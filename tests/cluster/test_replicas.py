@@ -1,0 +1,152 @@
+"""Three server processes behind an `ipv4:` target, some of which die."""
+
+import contextlib
+import signal
+
+import numpy as np
+import pytest
+
+import opwire
+from tests.cluster.conftest import Awaited
+from tests.cluster.fleet import Fleet, X, call_until_reached, load, pad
+from tests.support.servers import wait_until
+
+LARGE = np.ones((1, 1 << 20), np.float32)  # Too much for one message.
+
+
+@pytest.fixture(scope="module")
+def started():
+    with Fleet(3) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def fleet(started):
+    started.revive()
+    return started
+
+
+@pytest.fixture
+def clients(fleet):
+    """One of each kind, for tests that would be slow to run twice."""
+    with (
+        opwire.Client(fleet.target) as blocking,
+        contextlib.closing(Awaited(fleet.target)) as other,
+    ):
+        yield blocking, other
+
+
+def stateless_load(clients):
+    """Small calls, streamed ones, and ones that keep a result."""
+
+    def streamed(client):
+        assert client.pad(LARGE, [(0, 0), (0, 1)]).sum() == LARGE.size
+
+    small = [call for c in clients for call in (lambda c=c: pad(c), lambda c=c: c.put(X))]
+    stack = contextlib.ExitStack()
+    stack.enter_context(load(small, pause=0.05))
+    stack.enter_context(load([lambda c=c: streamed(c) for c in clients], pause=0.5))
+    return stack
+
+
+def test_calls_spread_evenly(fleet, connect):
+    client = connect(fleet.target)
+    call_until_reached(lambda: pad(client), fleet.replicas)
+    assert all(40 <= calls <= 60 for calls in fleet.spread(lambda: pad(client), 150))
+
+
+def test_calls_follow_their_tensors(fleet, connect):
+    client = connect(fleet.target)
+    tensors = [client.put(X) for _ in range(6)]
+    (holder,) = set(map(fleet.holder, tensors))
+    calls = fleet.spread(lambda: pad(client, tensors[0]), 9)
+    assert calls[fleet.replicas.index(holder)] == 9
+    assert client.info().memory_used == 6 * X.nbytes
+
+
+def test_a_kept_result_stays_beside_its_inputs(fleet, clients):
+    for replica in fleet.replicas:
+        with opwire.Client(f"ipv4:{replica.address}") as owner:
+            graph = clients[0].graph()
+            kept = graph.run(opwire.keep(graph.pad(owner.put(X), [(0, 0), (0, 0)])))
+        assert fleet.holder(kept) is replica
+        np.testing.assert_array_equal(kept.numpy(), X)
+
+
+def test_tensors_of_two_replicas_cannot_meet(fleet, connect):
+    first, second = (connect(f"ipv4:{replica.address}") for replica in fleet.replicas[:2])
+    x, index = first.put(X), second.put(np.zeros(2, np.int32))
+    with pytest.raises(opwire.NotFound, match="on different replicas") as caught:
+        connect(fleet.target).indexing_one_hot(x, index, 1)
+    assert all(replica.address in str(caught.value) for replica in fleet.replicas[:2])
+
+
+def test_killing_a_replica_under_load_fails_no_stateless_call(fleet, clients):
+    tensor = clients[0].put(X)
+    victim = fleet.holder(tensor)
+    survivors = [replica for replica in fleet.replicas if replica is not victim]
+    with stateless_load(clients):
+        call_until_reached(lambda: None, fleet.replicas)
+        victim.kill()
+        for _ in range(5):
+            call_until_reached(lambda: None, survivors)
+    for client in clients:
+        with pytest.raises(opwire.Unavailable, match=f"{victim.address} is the --advertise"):
+            pad(client, tensor)
+        pad(client, client.put(X))
+    victim.restart()
+    for client in clients:
+        with pytest.raises(opwire.NotFound, match="the server may have restarted"):
+            pad(client, tensor)
+
+
+def test_restarting_each_in_turn_fails_no_stateless_call(fleet, clients):
+    with opwire.Client(fleet.target) as idle:
+        # It holds a lease on every replica, and sleeps through their restarts.
+        for replica in fleet.replicas:
+            with opwire.Client(f"ipv4:{replica.address}") as owner:
+                idle.graph().run(opwire.keep(owner.put(X)))
+        with stateless_load(clients):
+            for replica in fleet.replicas:
+                replica.restart()
+                call_until_reached(lambda: None, [replica])
+        pad(idle, idle.put(X))
+
+
+def test_a_draining_replica_gets_no_calls_and_its_tensors_fail_at_once(fleet, clients):
+    def hold_up_the_drain(done, total):
+        if done < total and not failures:
+            leaving.server.process.terminate()
+            wait_until(refused)
+            pad(client, client.put(X))
+            spread.extend(fleet.spread(lambda: pad(client), 12))
+
+    def refused():
+        try:
+            pad(client, tensor)
+        except opwire.Unavailable as error:
+            failures.append(error)
+        return failures
+
+    client, failures, spread = clients[0], [], []
+    tensor = client.put(X)
+    leaving = fleet.holder(tensor)
+    with opwire.Client(leaving.address) as slow:
+        slow.with_options(progress=hold_up_the_drain).pad(LARGE, [(0, 0), (0, 0)])
+    assert failures[0].reason == "NOT_READY"
+    assert spread[fleet.replicas.index(leaving)] == 0
+    assert leaving.server.process.wait() == 0
+
+
+def test_calls_get_past_a_frozen_replica(fleet, clients):
+    """As when a node drops off the network: nothing is closed, so only keepalive can tell."""
+    for client in clients:
+        call_until_reached(lambda client=client: pad(client), fleet.replicas)
+    frozen = fleet.replicas[0].server.process
+    frozen.send_signal(signal.SIGSTOP)
+    try:
+        with load([lambda: pad(clients[1])]):
+            for _ in range(2 * len(fleet.replicas)):
+                pad(clients[0])
+    finally:
+        frozen.send_signal(signal.SIGCONT)
