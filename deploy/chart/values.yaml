@@ -1,0 +1,59 @@
+# docs/deployment.md walks through a release.
+
+image:
+  repository: opwire
+  tag: "" # Default: the chart's appVersion.
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # Such as [{name: registry}].
+
+replicas: 2
+device: cuda # Each pod then asks for one gpuResource. Or cpu.
+gpuResource: nvidia.com/gpu
+resources:
+  requests: {cpu: "2", memory: 4Gi}
+  limits: {memory: 4Gi}
+
+# A release needs tenantsSecret, clientCaSecret or allowAnonymous. Pods pick up changed Secrets.
+tenantsSecret: "" # Holds tenants.toml.
+tlsSecret: "" # Holds tls.crt and tls.key, for the name that clients dial.
+clientCaSecret: "" # Holds ca.crt, which must have signed each client's certificate.
+allowAnonymous: false
+
+inference:
+  enabled: false # The Open Inference Protocol, on port 8001.
+extraArgs: [] # Such as [--memory-limit=16GiB].
+extraEnv: []
+listenHost: 0.0.0.0 # "[::]" where pods have only IPv6.
+
+startupSeconds: 900 # A start may have to compile the kernels.
+drain:
+  # A stopping pod leaves DNS, then serves for this long. Clients look again about every 30 s.
+  noticeSeconds: 40
+  # Then running calls get this long to finish.
+  limitSeconds: 60
+# No surge, since a new pod would need a spare GPU.
+rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+disruptionBudget: {maxUnavailable: 1}
+
+# These two need the Prometheus Operator, which picks them by their labels.
+serviceMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+networkPolicy:
+  enabled: false
+  clients: # Who may call. Default: this namespace.
+    - podSelector: {}
+  monitoring: # Who may read metrics.
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+
+runtimeClassName: ""
+nodeSelector: {}
+affinity: {}
+tolerations:
+  - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+podAnnotations: {}
