@@ -14,3 +14,4 @@ class Certificates:
         issued.cert_chain_pems[0].write_to_path(self.cert)
         issued.private_key_pem.write_to_path(self.key)
         self.flags = ["--tls-cert", self.cert, "--tls-key", self.key]
+        self.client_pems = [path.read_bytes() for path in (self.ca, self.key, self.cert)]

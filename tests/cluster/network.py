@@ -12,10 +12,11 @@ NAME = "opwire.test"
 
 
 class NameServer(contextlib.AbstractContextManager):
-    """Answers for NAME as a headless Service does: with `hosts`, or that there is no such name."""
+    """Answers as for a headless Service: with `hosts`, or that there is no such name."""
 
-    def __init__(self, hosts):
+    def __init__(self, hosts, name=NAME):
         self.hosts = hosts
+        self._name = name
         quiet = DNSLogger(logf=lambda line: None)
         self._server = DNSServer(self, address="127.0.0.1", port=0, logger=quiet)
         self._server.start_thread()
@@ -25,14 +26,14 @@ class NameServer(contextlib.AbstractContextManager):
         self._server.server.server_close()
 
     def target(self, port):
-        return f"dns://127.0.0.1:{self._server.server.server_address[1]}/{NAME}:{port}"
+        return f"dns://127.0.0.1:{self._server.server.server_address[1]}/{self._name}:{port}"
 
     def resolve(self, request, handler):
         reply = request.reply()
-        if request.q.qname != NAME or not self.hosts:
+        if request.q.qname != self._name or not self.hosts:
             reply.header.rcode = RCODE.NXDOMAIN
         elif request.q.qtype == QTYPE.A:
-            reply.add_answer(*(RR(NAME, rdata=A(host)) for host in self.hosts))
+            reply.add_answer(*(RR(self._name, rdata=A(host)) for host in self.hosts))
         return reply
 
 

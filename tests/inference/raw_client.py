@@ -14,11 +14,12 @@ _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_para
 
 
 class RawClient:
-    def __init__(self, server, token=None, credentials=None):
-        address = str(server.addresses["inference_listen"])
+    def __init__(self, server, token=None, credentials=None, server_name=None):
+        """`server` is a running one, or an address."""
+        address = server if isinstance(server, str) else str(server.addresses["inference_listen"])
         options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
         if credentials:
-            options.append(("grpc.default_authority", "opwire.test"))
+            options.append(("grpc.default_authority", server_name))
             self.channel = grpc.secure_channel(address, credentials, options)
         else:
             self.channel = grpc.insecure_channel(address, options)

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import threading
-import urllib.request
 
 import grpc
 import numpy as np
@@ -15,6 +14,7 @@ from opwire_server._inference.slots import MAX_CALLS, SLOTS, Slots
 from opwire_server._server import Server
 from opwire_server._settings import read_settings
 from tests.cluster.certificates import Certificates
+from tests.cluster.scrape import scrape
 from tests.inference.raw_client import RawClient, request_for, serialize
 from tests.support.servers import new_device, running, wait_until
 
@@ -81,22 +81,21 @@ def test_calls_count_against_their_tenant(tenants):
         with RawClient(server, "small") as small, RawClient(server, "large") as large:
             assert reason(small.start("ModelInfer", padding(MIB))) == "MEMORY_LIMIT"
             assert large.start("ModelInfer", padding(MIB)).code() == Code.OK
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        line = 'opwire_calls_total{code="OK",method="ModelInfer",operator="pad",tenant="large"} 1'
-        url = f"http://{server.addresses['metrics_listen']}/metrics"
-        wait_until(lambda: line in direct.open(url).read().decode())
+        labels = {"code": "OK", "method": "ModelInfer", "operator": "pad", "tenant": "large"}
+        address = server.addresses["metrics_listen"]
+        wait_until(lambda: ("opwire_calls_total", labels, 1) in [s[:3] for s in scrape(address)])
 
 
 def test_it_has_the_tls_of_the_main_port(tmp_path):
     files = Certificates(tmp_path, "opwire.test")
-    pems = [path.read_bytes() for path in (files.ca, files.key, files.cert)]
+    pems = files.client_pems
     with running(tls_cert=files.cert, tls_key=files.key, tls_client_ca=files.ca, **PORT) as server:
         for credentials, code in (
             (grpc.ssl_channel_credentials(*pems), Code.OK),
             (grpc.ssl_channel_credentials(pems[0]), Code.UNAVAILABLE),
             (None, Code.UNAVAILABLE),
         ):
-            with RawClient(server, credentials=credentials) as client:
+            with RawClient(server, None, credentials, "opwire.test") as client:
                 assert client.start("ModelInfer", padding(1)).code() == code
 
 

@@ -1,0 +1,59 @@
+"""The chart's values, the alert rules and the Compose file, each through its own tool."""
+
+import json
+
+import yaml
+
+import opwire
+from opwire_server._settings import read_settings
+from tests.cluster import programs
+from tests.cluster.check_release import CHART, EVERYTHING
+from tests.support.servers import ROOT
+
+_REFUSED_VALUES = {
+    "replicas=3": "set tenantsSecret, clientCaSecret or allowAnonymous",
+    "clientCaSecret=ca": "clientCaSecret needs tlsSecret",
+    "allowAnonymous=true,replicaCount=3": "replicaCount",
+    "allowAnonymous=true,device=auto": "device",
+}
+
+
+def chart(folder, flags):
+    programs.require("helm")
+    template = "helm", "template", "gpu", CHART, "--kube-version=1.30.0"
+    programs.run("helm", "lint", "--strict", CHART, "-f", EVERYTHING, "--set=tlsSecret=tls")
+    for values, words in _REFUSED_VALUES.items():
+        assert words in programs.refusal(*template, "--set", values)
+    least = programs.run(*template, "--set=allowAnonymous=true,device=cpu,image.tag=20250101")
+    objects = {entry["kind"]: entry for entry in yaml.safe_load_all(least)}
+    assert objects.keys() == {"Deployment", "Service", "PodDisruptionBudget"}
+    assert objects["Service"]["metadata"]["name"] == "gpu-opwire"
+    assert (
+        objects["Service"]["metadata"]["labels"]["app.kubernetes.io/version"] == opwire.__version__
+    )
+    (container,) = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
+    assert container["image"] == "opwire:20250101"
+    assert container["resources"]["limits"].keys() == {"memory"}
+    assert {"--device=cpu", "--allow-anonymous"} <= set(container["args"])
+
+
+def alerts(folder, flags):
+    programs.require("promtool")
+    programs.run("promtool", "check", "rules", CHART / "alerts.yaml")
+    programs.run("promtool", "test", "rules", ROOT / "tests/cluster/alerts_test.yaml")
+
+
+def compose(folder, flags):
+    programs.require("docker-compose")
+    command = "docker-compose", "--file", ROOT / "deploy/compose.yaml", "config", "--format=json"
+    service = json.loads(programs.run(*command, CONFIG=str(folder)))["services"]["opwire"]
+    (volume,) = service["volumes"]
+    (folder / "tenants.toml").touch()
+    given = (
+        flag.removeprefix("--").replace(volume["target"], volume["source"]).split("=")
+        for flag in service["command"]
+    )
+    settings = read_settings(**{name.replace("-", "_"): value for name, value in given})
+    assert settings.tenants == folder / "tenants.toml"
+    published = {port["target"] for port in service["ports"]}
+    assert published == {settings.listen.port, settings.metrics_listen.port}

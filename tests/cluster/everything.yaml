@@ -1,0 +1,9 @@
+# Values that turn on what the release of docs/deployment.md leaves off.
+clientCaSecret: opwire-clients
+inference: {enabled: true}
+extraArgs: [--memory-limit=1GiB]
+extraEnv: [{name: OPWIRE_LEASE, value: "45"}]
+serviceMonitor: {enabled: true, labels: {release: prometheus}}
+prometheusRule: {enabled: true, labels: {release: prometheus}}
+networkPolicy: {enabled: true}
+runtimeClassName: nvidia

@@ -1,0 +1,105 @@
+"""Finds and runs the programs that the checks need. Missing ones go into build/cluster/."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support.servers import ROOT, child_environment
+
+BUILD = ROOT / "build/cluster"
+_CONDA = BUILD / "conda-forge"
+_DEBIAN = BUILD / "debian"
+_CONDA_PACKAGES = {
+    "docker-compose": "docker-compose",
+    "etcd": "etcd",
+    "grpcurl": "grpcurl",
+    "helm": "kubernetes-helm",
+    "kube-apiserver": "kubernetes-server",
+    "kubectl": "kubernetes-client",
+    "node": "nodejs",
+    "npm": "nodejs",
+}
+
+
+def environment(**variables):
+    """It names no cluster, so that no check can reach the developer's own."""
+    kept = {
+        name: value
+        for name, value in child_environment().items()
+        if not name.startswith(("KUBE", "HELM_", "ETCD_"))
+    }
+    path = os.pathsep.join([os.environ["PATH"], str(_CONDA / "bin"), str(_DEBIAN / "usr/bin")])
+    return {**kept, "PATH": path, "KUBECONFIG": os.devnull, **variables}
+
+
+def require(*names):
+    missing = {name for name in names if not shutil.which(name, path=environment()["PATH"])}
+    if "promtool" in missing:  # conda-forge's Prometheus comes without it.
+        _unpack_debian_package("prometheus", "promtool")
+    if packages := {_CONDA_PACKAGES[name] for name in missing - {"promtool"}}:
+        if not shutil.which("micromamba"):
+            sys.exit(f"install {', '.join(sorted(missing))}, or micromamba to fetch them")
+        verb = "install" if _CONDA.is_dir() else "create"
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        run("micromamba", verb, "--yes", "--prefix", _CONDA, *channel, *sorted(packages))
+
+
+@functools.cache
+def tritonclient_python():
+    """An environment of its own, since tritonclient holds protobuf back."""
+    folder = BUILD / "tritonclient"
+    python = folder / "bin/python"
+    if not python.exists():
+        run(sys.executable, "-m", "venv", folder)
+    run(python, "-m", "pip", "install", f"{ROOT}[server]", "tritonclient[grpc]>=2.75")
+    return python
+
+
+def attempt(*command, stdin=None, cwd=ROOT, **variables):
+    return subprocess.run(
+        list(map(str, command)),
+        input=stdin or "",
+        cwd=cwd,
+        env=environment(**variables),
+        capture_output=True,
+        text=True,
+        timeout=1800,
+    )
+
+
+def run(*command, **options):
+    """Returns what the command printed, if it succeeded."""
+    outcome = attempt(*command, **options)
+    assert outcome.returncode == 0, f"{outcome.args} failed:\n{outcome.stdout}{outcome.stderr}"
+    return outcome.stdout
+
+
+def refusal(*command, **options):
+    """Returns the command's complaint, if it failed."""
+    outcome = attempt(*command, **options)
+    assert outcome.returncode != 0, f"{outcome.args} succeeded, and should not have"
+    return outcome.stderr
+
+
+def documented(page, words):
+    """The one code block of a page under docs/ that has these words."""
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    blocks = re.findall(r"^```\w*\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    (block,) = [block for block in blocks if words in block]
+    return block
+
+
+def _unpack_debian_package(package, program):
+    if not shutil.which("apt-get"):
+        sys.exit(f"install {program}, which comes with {package}")
+    _DEBIAN.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        # Later releases of Debian give the program a package of its own.
+        if attempt("apt-get", "download", program, cwd=folder).returncode:
+            run("apt-get", "download", package, cwd=folder)
+        run("dpkg-deb", "--extract", *Path(folder).glob("*.deb"), _DEBIAN)

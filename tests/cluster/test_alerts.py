@@ -1,0 +1,41 @@
+"""The alert rules use only what a real server exports. `make cluster-check` evaluates them."""
+
+import re
+
+import pytest
+import yaml
+
+import opwire
+from opwire._wire.status import Reason
+from tests.cluster.fleet import X, pad
+from tests.cluster.scrape import scrape
+from tests.support.servers import ROOT, running
+
+(GROUP,) = yaml.safe_load((ROOT / "deploy/chart/alerts.yaml").read_text())["groups"]
+TARGET_LABELS = {"namespace", "job", "instance"}  # Prometheus adds these.
+GROUPING = re.compile(r"\b(?:by|on|without) \((.*?)\)")
+MATCHER = re.compile(r'\{(\w+)=~?"(.*?)"\}')
+NOT_METRICS = re.compile(r"\[\w+\]|\w+ *\(|\b(?:and|or|unless)\b")
+
+
+@pytest.fixture(scope="module")
+def labels_by_metric():
+    with running(metrics_listen="127.0.0.1:0") as server, opwire.Client(server.address) as client:
+        pad(client)
+        with pytest.raises(opwire.InvalidArgument):
+            client.pad(X, [(0, 0)])
+        return {s.name: s.labels.keys() for s in scrape(server.addresses["metrics_listen"])}
+
+
+@pytest.mark.parametrize("rule", GROUP["rules"], ids=lambda rule: rule["alert"])
+def test_a_rule_uses_only_exported_metrics(rule, labels_by_metric):
+    expression = rule["expr"]
+    bare = NOT_METRICS.sub(" ", MATCHER.sub(" ", GROUPING.sub("", expression)))
+    metrics = set(re.findall(r"[a-z_]\w*", bare))
+    assert metrics
+    assert metrics <= labels_by_metric.keys()
+    matchers = MATCHER.findall(expression)
+    labels = {*re.findall(r"\w+", " ".join(GROUPING.findall(expression))), *dict(matchers)}
+    assert labels <= TARGET_LABELS.union(*map(labels_by_metric.get, metrics))
+    reasons = [values.split("|") for label, values in matchers if label == "reason"]
+    assert set().union(*reasons) <= Reason.__members__.keys()
