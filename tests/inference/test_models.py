@@ -162,7 +162,7 @@ PAD = request_for("pad", x=ROW, pad_width=[[1, 0]])
         (typed("FP32", fp32_contents=[1]), "pad: x came with 4 bytes"),
         (typed("FP32", fp64_contents=[1, 2]), "FP32 must come in fp32_contents"),
         (typed("FP16", fp32_contents=[1, 2]), "FP16 must come in raw_input_contents"),
-        (typed("UINT8", uint_contents=[1, 300]), "the element 300, which is no UINT8"),
+        (typed("UINT8", uint_contents=[1, 300]), "element 1 is beyond the range of UINT8"),
     ],
 )
 def test_a_bad_request_names_its_fault(raw, fields, words):

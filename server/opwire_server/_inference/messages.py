@@ -1,6 +1,7 @@
 """The protocol's messages, in a private pool: its clients take these names in the default one."""
 
 import functools
+from collections.abc import Iterable
 from importlib import resources
 from typing import Any
 
@@ -16,6 +17,7 @@ SERVICE = "inference.GRPCInferenceService"
 MAX_DECODED_BYTES = 4 << 20
 _MAX_FIELDS = 256
 _LENGTH_DELIMITED = 2
+_RAW_OUTPUT_TAG = 6 << 3 | _LENGTH_DELIMITED
 _RAW_INPUT_TAG = 7 << 3 | _LENGTH_DELIMITED
 
 
@@ -36,6 +38,16 @@ def parse_request(method: str, serialized: bytes) -> tuple[Any, list[memoryview]
     return requests.parse(message_class(f"{method}Request"), b"".join(rest)), raw_inputs
 
 
+def serialize_response(
+    method: str, raw_output_contents: Iterable[memoryview] = (), **fields: Any
+) -> bytes:
+    """Copies raw tensors once, where protobuf would three times."""
+    parts = [message_class(f"{method}Response")(**fields).SerializeToString()]
+    for raw in raw_output_contents:
+        parts += bytes([_RAW_OUTPUT_TAG, *_varint(len(raw))]), raw
+    return b"".join(parts)
+
+
 @functools.cache
 def _pool() -> descriptor_pool.DescriptorPool:
     serialized = resources.files(__package__).joinpath("descriptors.binpb").read_bytes()
@@ -43,6 +55,10 @@ def _pool() -> descriptor_pool.DescriptorPool:
     for file in descriptor_pb2.FileDescriptorSet.FromString(serialized).file:
         pool.Add(file)
     return pool
+
+
+def _varint(number: int) -> list[int]:
+    return [number] if number < 0x80 else [number & 0x7F | 0x80, *_varint(number >> 7)]
 
 
 def _split(unread: memoryview) -> tuple[list[memoryview], list[memoryview]]:

@@ -24,6 +24,7 @@ from opwire_server._rpc import Handler, Rpcs
 _Fields: TypeAlias = dict[str, Any]  # Of a response.
 _Method: TypeAlias = Callable[[Call, Any, Sequence[memoryview]], Awaitable[_Fields]]
 
+_MAX_RPCS = 4 * slots.MAX_CALLS  # A backstop, with room for probes and refusals.
 _ENVELOPE_BYTES = 64 << 10  # So that tensors of exactly the limit fit, with their description.
 
 
@@ -54,7 +55,7 @@ class InferenceService:
         streams: dict[str, Any] = {
             name: grpc.stream_stream_rpc_method_handler(handle) for name, handle in handlers.items()
         }
-        server = ports.new_server([], self._message_limit + _ENVELOPE_BYTES)
+        server = ports.new_server([], self._message_limit + _ENVELOPE_BYTES, _MAX_RPCS)
         server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(messages.SERVICE, streams)]
         )
@@ -63,7 +64,8 @@ class InferenceService:
     def _handler(self, rpcs: Rpcs, name: str, method: _Method) -> Handler:
         async def answer(call: Call, context: Any) -> bytes:
             serialized = await _read(context, self._pipeline.settings.stall_limit)
-            return _response(name, await method(call, *messages.parse_request(name, serialized)))
+            fields = await method(call, *messages.parse_request(name, serialized))
+            return messages.serialize_response(name, **fields)
 
         async def body(call: Call, unused_iterator: Any, context: Any) -> None:
             async with self._slots.held(call.caller.tenant.name):
@@ -102,7 +104,7 @@ class InferenceService:
             "model_version": models.VERSION,
             "id": request.id,
             "outputs": programs.describe_results(program, response.outputs),
-            "raw_output_contents": map(bytes, results),
+            "raw_output_contents": results,
         }
 
 
@@ -110,14 +112,10 @@ def _probe(method: str, field: str, state: Callable[[], bool]) -> Handler:
     """Like gRPC's health check, it needs no token and leaves no trace. It reads no request."""
 
     async def handle(unused_iterator: Any, context: Any) -> None:
-        await _unless_gone(context.write(_response(method, {field: state()})))
+        fields: _Fields = {field: state()}
+        await _unless_gone(context.write(messages.serialize_response(method, **fields)))
 
     return handle
-
-
-def _response(method: str, fields: _Fields) -> bytes:
-    serialized: bytes = messages.message_class(f"{method}Response")(**fields).SerializeToString()
-    return serialized
 
 
 async def _read(context: Any, seconds: float) -> bytes:

@@ -64,6 +64,6 @@ def _typed_contents(subject: str, tensor: Any) -> memoryview:
         return tensors.wire_bytes(np.array(elements, dtype))
     wide = np.array(elements, np.int64)
     narrow = wide.astype(dtype)
-    if (changed := wide[narrow != wide]).size:
-        raise malformed(f"{subject} has the element {changed[0]}, which is no {tensor.datatype}")
+    if (changed := np.flatnonzero(narrow != wide)).size:  # The log must not get the value.
+        raise malformed(f"{subject}: element {changed[0]} is beyond the range of {tensor.datatype}")
     return tensors.wire_bytes(narrow)
