@@ -1,17 +1,16 @@
-"""A throw-away authority, with a certificate for a server."""
+"""The files of a server that uses TLS."""
 
-import trustme
+from tests.tenancy.certificates import Authority
 
 
 class Certificates:
-    """The server's certificate has only the given name: no IP address."""
+    """The certificate has only the given name: no IP address. Clients may show it too."""
 
     def __init__(self, folder, name):
-        authority = trustme.CA()
-        issued = authority.issue_cert(name)
+        authority = Authority(f"the authority of {name}")
+        identity = authority.issue(name)
         self.ca, self.cert, self.key = folder / "ca.crt", folder / "tls.crt", folder / "tls.key"
-        authority.cert_pem.write_to_path(self.ca)
-        issued.cert_chain_pems[0].write_to_path(self.cert)
-        issued.private_key_pem.write_to_path(self.key)
+        self.client_pems = authority.cert, identity.key, identity.cert
+        for path, pem in zip((self.ca, self.key, self.cert), self.client_pems, strict=True):
+            path.write_bytes(pem)
         self.flags = ["--tls-cert", self.cert, "--tls-key", self.key]
-        self.client_pems = [path.read_bytes() for path in (self.ca, self.key, self.cert)]

@@ -13,9 +13,9 @@ from tests.cluster.control_plane import ControlPlane
 from tests.cluster.fleet import X, pad
 from tests.cluster.network import NameServer
 from tests.cluster.pod import Pod
-from tests.cluster.scrape import scrape
 from tests.inference.raw_client import RawClient
 from tests.support.servers import ROOT, wait_until
+from tests.tenancy.scraping import Scrape
 
 CHART = ROOT / "deploy/chart"
 EVERYTHING = ROOT / "tests/cluster/everything.yaml"
@@ -147,7 +147,7 @@ def _check_calls(pod, certificates):
     credentials = grpc.ssl_channel_credentials(*certificates.client_pems)
     with RawClient(pod.address("grpc-inference"), TOKEN, credentials, SERVICE_NAME) as stock:
         np.testing.assert_array_equal(stock.infer("cast", x=X, dtype="int8")["y"], X)
-    assert [s.value for s in scrape(pod.address("metrics")) if s.name == "opwire_ready"] == [1]
+    assert Scrape(pod.address("metrics")).total("opwire_ready") == 1
 
 
 def _check_drain(pod):

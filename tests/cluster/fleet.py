@@ -1,6 +1,8 @@
 """Replicas as a cluster has them: a process each, with an address of its own and the same port."""
 
+import asyncio
 import contextlib
+import inspect
 import itertools
 import os
 import socket
@@ -9,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+import opwire
 from tests.support.servers import ServerProcess, wait_until
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -30,6 +33,20 @@ def free_port():
 
 def pad(client, x=X):
     np.testing.assert_array_equal(client.pad(x, PAD_WIDTH), PADDED)
+
+
+class Awaited:
+    """An AsyncClient that runs each call to its end, so that one test serves both clients."""
+
+    def __init__(self, *arguments, **options):
+        self._client = opwire.AsyncClient(*arguments, **options)
+
+    def __getattr__(self, name):
+        def call(*arguments, **options):
+            result = getattr(self._client, name)(*arguments, **options)
+            return asyncio.run(result) if inspect.iscoroutine(result) else result
+
+        return call
 
 
 class Replica:
@@ -96,8 +113,8 @@ class Fleet(contextlib.AbstractContextManager):
         return [each.calls - earlier for each, earlier in zip(self.replicas, before, strict=True)]
 
 
-def call_until_reached(call, replicas):
-    """Until each of the replicas has had one more call."""
+def wait_for_calls(replicas, call=lambda: None):
+    """Repeats `call` until each of the replicas has padded once more."""
     before = {replica: replica.calls for replica in replicas}
     wait_until(lambda: call() or all(each.calls > before[each] for each in replicas), seconds=120)
 

@@ -8,8 +8,8 @@ import yaml
 import opwire
 from opwire._wire.status import Reason
 from tests.cluster.fleet import X, pad
-from tests.cluster.scrape import scrape
 from tests.support.servers import ROOT, running
+from tests.tenancy.scraping import Scrape
 
 (GROUP,) = yaml.safe_load((ROOT / "deploy/chart/alerts.yaml").read_text())["groups"]
 TARGET_LABELS = {"namespace", "job", "instance"}  # Prometheus adds these.
@@ -24,7 +24,8 @@ def labels_by_metric():
         pad(client)
         with pytest.raises(opwire.InvalidArgument):
             client.pad(X, [(0, 0)])
-        return {s.name: s.labels.keys() for s in scrape(server.addresses["metrics_listen"])}
+        samples = Scrape(server.addresses["metrics_listen"]).samples
+    return {sample.name: sample.labels.keys() for sample in samples}
 
 
 @pytest.mark.parametrize("rule", GROUP["rules"], ids=lambda rule: rule["alert"])

@@ -4,7 +4,7 @@ import pytest
 
 import opwire
 from tests.cluster.certificates import Certificates
-from tests.cluster.fleet import Fleet, X, call_until_reached, pad
+from tests.cluster.fleet import Fleet, X, pad, wait_for_calls
 from tests.cluster.network import NAME, NameServer
 from tests.support.servers import running, wait_until
 
@@ -36,7 +36,7 @@ def test_new_replicas_are_found_and_old_ones_left(client, names, fleet):
     tensor = client.put(X)
     assert fleet.spread(lambda: pad(client), 4) == [4, 0]
     names.hosts = [old.host, new.host]
-    call_until_reached(lambda: pad(client), fleet.replicas)
+    wait_for_calls(fleet.replicas, lambda: pad(client))
     names.hosts = [new.host]
     wait_until(lambda: fleet.spread(lambda: pad(client), 10) == [0, 10], seconds=120)
     # The name no longer leads to it, and its certificate has no IP address.

@@ -1,14 +1,14 @@
 """Three server processes behind an `ipv4:` target, some of which die."""
 
 import contextlib
+import functools
 import signal
 
 import numpy as np
 import pytest
 
 import opwire
-from tests.cluster.conftest import Awaited
-from tests.cluster.fleet import Fleet, X, call_until_reached, load, pad
+from tests.cluster.fleet import Awaited, Fleet, X, load, pad, wait_for_calls
 from tests.support.servers import wait_until
 
 LARGE = np.ones((1, 1 << 20), np.float32)  # Too much for one message.
@@ -36,22 +36,25 @@ def clients(fleet):
         yield blocking, other
 
 
+@contextlib.contextmanager
 def stateless_load(clients):
     """Small calls, streamed ones, and ones that keep a result."""
+
+    def keep(client):
+        assert client.put(X).shape == X.shape
 
     def streamed(client):
         assert client.pad(LARGE, [(0, 0), (0, 1)]).sum() == LARGE.size
 
-    small = [call for c in clients for call in (lambda c=c: pad(c), lambda c=c: c.put(X))]
-    stack = contextlib.ExitStack()
-    stack.enter_context(load(small, pause=0.05))
-    stack.enter_context(load([lambda c=c: streamed(c) for c in clients], pause=0.5))
-    return stack
+    small = [functools.partial(call, client) for client in clients for call in (pad, keep)]
+    large = [functools.partial(streamed, client) for client in clients]
+    with load(small, pause=0.1), load(large, pause=1):
+        yield
 
 
 def test_calls_spread_evenly(fleet, connect):
     client = connect(fleet.target)
-    call_until_reached(lambda: pad(client), fleet.replicas)
+    wait_for_calls(fleet.replicas, lambda: pad(client))
     assert all(40 <= calls <= 60 for calls in fleet.spread(lambda: pad(client), 150))
 
 
@@ -86,10 +89,10 @@ def test_killing_a_replica_under_load_fails_no_stateless_call(fleet, clients):
     victim = fleet.holder(tensor)
     survivors = [replica for replica in fleet.replicas if replica is not victim]
     with stateless_load(clients):
-        call_until_reached(lambda: None, fleet.replicas)
+        wait_for_calls(fleet.replicas)
         victim.kill()
         for _ in range(5):
-            call_until_reached(lambda: None, survivors)
+            wait_for_calls(survivors)
     for client in clients:
         with pytest.raises(opwire.Unavailable, match=f"{victim.address} is the --advertise"):
             pad(client, tensor)
@@ -109,7 +112,7 @@ def test_restarting_each_in_turn_fails_no_stateless_call(fleet, clients):
         with stateless_load(clients):
             for replica in fleet.replicas:
                 replica.restart()
-                call_until_reached(lambda: None, [replica])
+                wait_for_calls([replica])
         pad(idle, idle.put(X))
 
 
@@ -141,12 +144,12 @@ def test_a_draining_replica_gets_no_calls_and_its_tensors_fail_at_once(fleet, cl
 def test_calls_get_past_a_frozen_replica(fleet, clients):
     """As when a node drops off the network: nothing is closed, so only keepalive can tell."""
     for client in clients:
-        call_until_reached(lambda client=client: pad(client), fleet.replicas)
-    frozen = fleet.replicas[0].server.process
-    frozen.send_signal(signal.SIGSTOP)
+        wait_for_calls(fleet.replicas, functools.partial(pad, client))
+    frozen = fleet.replicas[0]
+    frozen.server.process.send_signal(signal.SIGSTOP)
     try:
         with load([lambda: pad(clients[1])]):
             for _ in range(2 * len(fleet.replicas)):
                 pad(clients[0])
     finally:
-        frozen.send_signal(signal.SIGCONT)
+        frozen.kill()

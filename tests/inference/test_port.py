@@ -14,9 +14,9 @@ from opwire_server._inference.slots import MAX_CALLS, SLOTS, Slots
 from opwire_server._server import Server
 from opwire_server._settings import read_settings
 from tests.cluster.certificates import Certificates
-from tests.cluster.scrape import scrape
 from tests.inference.raw_client import RawClient, request_for, serialize
 from tests.support.servers import new_device, running, wait_until
+from tests.tenancy.scraping import Scrape
 
 Code = grpc.StatusCode
 PORT = {"inference_listen": "127.0.0.1:0"}
@@ -83,7 +83,7 @@ def test_calls_count_against_their_tenant(tenants):
             assert large.start("ModelInfer", padding(MIB)).code() == Code.OK
         labels = {"code": "OK", "method": "ModelInfer", "operator": "pad", "tenant": "large"}
         address = server.addresses["metrics_listen"]
-        wait_until(lambda: ("opwire_calls_total", labels, 1) in [s[:3] for s in scrape(address)])
+        wait_until(lambda: Scrape(address).total("opwire_calls_total", **labels) == 1)
 
 
 def test_it_has_the_tls_of_the_main_port(tmp_path):
@@ -114,7 +114,8 @@ def test_a_starting_server_is_live_but_not_ready():
 
 def test_messages_may_take_an_eighth_of_the_host_memory_limit():
     with running(host_memory_limit="48MiB", **PORT) as server, RawClient(server) as client:
-        assert client.start("ModelInfer", padding(6 * MIB)).code() == Code.OK
+        largest = client.start("ModelInfer", padding(6 * MIB)).result()
+        assert largest.raw_output_contents == [b"\1" * 6 * MIB]
         too_large = client.start("ModelInfer", padding(7 * MIB))
         assert too_large.code() == Code.RESOURCE_EXHAUSTED, too_large.details()
         result_too_large = client.start("ModelInfer", padding(1, added=6 * MIB))
