@@ -38,15 +38,6 @@ class Job:
         self.finished = asyncio.Event()
         self.greenlet: Any = None
 
-    @property
-    def rank(self) -> float:
-        """Its place among its tenant's jobs, lowest first.
-
-        They finish in order, and so free memory steadily. But one that has held the device for
-        half its life lets newer ones pass, and a cancelled one leaves at once.
-        """
-        return 0.0 if self.cancelled else self.since + 2 * self.device_seconds
-
 
 class Launcher:
     def __init__(self) -> None:
@@ -120,7 +111,8 @@ class Launcher:
                 return False
             account = min(self._queues, key=lambda queued: queued.device_clock)
             self._clock = max(self._clock, account.device_clock)
-            job = min(self._queues[account], key=lambda queued: queued.rank)
+            account.turns += 1
+            job = _next_job(self._queues[account], account.turns)
             self._queues[account].remove(job)
             if not self._queues[account]:
                 del self._queues[account]
@@ -154,6 +146,16 @@ class Launcher:
         if other_tenants or now - self._turn_start >= SLICE_SECONDS:
             getcurrent().parent.switch()
         _raise_if_unwanted(job)
+
+
+def _next_job(jobs: list[Job], turn: int) -> Job:
+    """Every other turn of a tenant goes to its oldest job, so that memory comes free steadily.
+
+    The rest go to the job that has run least, so that a short one passes a long one.
+    """
+    if turn % 2:
+        return min(jobs, key=lambda job: (not job.cancelled, job.since))
+    return min(jobs, key=lambda job: (not job.cancelled, job.device_seconds, job.since))
 
 
 def _raise_if_unwanted(job: Job) -> None:

@@ -32,7 +32,7 @@ def run(short):
                 seconds = [metrics.total(name, tenant=tenant) for tenant in ("heavy", "ann")]
                 return np.array([seconds, [first.finished, second.finished]])
 
-            start = measure_after(2 * IN_FLIGHT)
+            start = measure_after(4 * IN_FLIGHT)
             for window in windows:
                 seconds, calls = measure_after(start[1].sum() + window) - start
                 if fair := abs(seconds[0] / seconds[1] / RATIO - 1) <= TOLERANCE:
