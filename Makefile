@@ -80,7 +80,8 @@ wheels: $(call needs,pip) ## Download what gpu-check needs offline [WHEELS=folde
 image-check: $(SERVER) ## Build the image, start it and call it [EXTRA= BASE_IMAGE=]
 	$(RUN) -m tools.image_check --extra $(EXTRA) $(call flag,--base,$(BASE_IMAGE)) $(ARGS)
 
-lint: $(SERVER) $(call needs,group-lint) ## Check style, types, imports, protos and generated code
+# mypy checks opwire.torch against the real torch.
+lint: $(SERVER) $(call needs,group-lint group-peers) ## Check style, types, imports, protos and generated code
 	$(RUN) -m ruff check
 	$(RUN) -m ruff format --check
 	@$(TOOL) clang-format --dry-run --Werror $(CPP_SOURCES)
