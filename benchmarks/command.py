@@ -46,7 +46,8 @@ def run(groups: Sequence[str], settings: Settings, output: Path) -> int:
         return 2
     print(report.markdown())
     output.mkdir(parents=True, exist_ok=True)
-    stem = output / "-".join(groups)
+    # A part of a run must not replace the results of a whole one.
+    stem = output / "-".join([*groups, *([] if settings == FULL else ["partial"])])
     stem.with_suffix(".json").write_text(report.json())
     stem.with_suffix(".md").write_text(report.markdown())
     plot.draw(report, stem.with_suffix(".png"))

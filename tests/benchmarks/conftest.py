@@ -37,7 +37,7 @@ def run_group(tmp_path):
 
     def run(group, settings=TINY):
         status = command.run([group], settings, tmp_path)
-        assert (tmp_path / f"{group}.png").read_bytes().startswith(b"\x89PNG")
-        return status, json.loads((tmp_path / f"{group}.json").read_text())
+        assert (tmp_path / f"{group}-partial.png").read_bytes().startswith(b"\x89PNG")
+        return status, json.loads((tmp_path / f"{group}-partial.json").read_text())
 
     return run

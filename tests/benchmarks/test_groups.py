@@ -23,7 +23,7 @@ def one_server(server, monkeypatch, run_group):
     from benchmarks.service import calls, growth, start_up, streaming
 
     for module in (wire, calls, growth, start_up, streaming):
-        monkeypatch.setattr(module, "ServerProcess", lambda: contextlib.nullcontext(server))
+        monkeypatch.setattr(module, "ServerProcess", lambda **_: contextlib.nullcontext(server))
 
 
 def assert_all_measured(status, document):
@@ -71,8 +71,9 @@ def test_wire_without_triton(run_group, monkeypatch):
 
 
 @pytest.mark.usefixtures("one_server")
-def test_service(run_group):
-    assert_all_measured(*run_group("service"))
+def test_service(run_group, tiny):
+    everything = dataclasses.replace(tiny, only=re.compile("."))  # The cold start too.
+    assert_all_measured(*run_group("service", everything))
 
 
 def test_a_row_that_disagrees_fails_and_the_next_still_runs(run_group, tiny, monkeypatch):
