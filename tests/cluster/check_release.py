@@ -129,7 +129,8 @@ def _check_start(pod):
         return pod.passes("livenessProbe")
 
     wait_until(alive, seconds=120)
-    assert not pod.passes("startupProbe"), "it passed before the kernels were checked"
+    if pod.passes("startupProbe"):  # As a rule, the kernels are still being checked.
+        assert Scrape(pod.address("metrics")).total("opwire_ready"), "the probe passed too early"
     pod.server.wait_until_ready()
     assert all(map(pod.passes, ["startupProbe", "readinessProbe", "livenessProbe"]))
 

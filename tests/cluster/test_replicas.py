@@ -16,7 +16,8 @@ LARGE = np.ones((1, 1 << 20), np.float32)  # Too much for one message.
 
 @pytest.fixture(scope="module")
 def started():
-    with Fleet(3) as fleet:
+    # With leases so long, no renewal tells a client of a restart before its next call does.
+    with Fleet(3, "--lease", 3600) as fleet:
         yield fleet
 
 
