@@ -63,7 +63,7 @@ class ControlPlane(contextlib.ExitStack):
             f"--token-auth-file={tokens}",
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://opwire.test",
-            f"--service-account-key-file={signer.key}",
+            f"--service-account-key-file={signer.cert}",
             f"--service-account-signing-key-file={signer.key}",
             "--service-cluster-ip-range=10.96.0.0/24",
         )
