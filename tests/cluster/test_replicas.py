@@ -146,11 +146,14 @@ def test_calls_get_past_a_frozen_replica(fleet, clients):
     """As when a node drops off the network: nothing is closed, so only keepalive can tell."""
     for client in clients:
         wait_for_calls(fleet.replicas, functools.partial(pad, client))
-    frozen = fleet.replicas[0]
+    tensor = clients[0].put(X)
+    frozen = fleet.holder(tensor)
     frozen.server.process.send_signal(signal.SIGSTOP)
     try:
-        with load([lambda: pad(clients[1])]):
-            for _ in range(2 * len(fleet.replicas)):
-                pad(clients[0])
+        with (
+            load([functools.partial(pad, client) for client in clients], pause=0.5),
+            pytest.raises(opwire.Unavailable, match=frozen.address),
+        ):
+            pad(clients[0], tensor)
     finally:
         frozen.kill()
