@@ -48,8 +48,8 @@ class Connection:
             link.leases.close()
             link.channels.close()
 
-    def flush_releases(self) -> None:
-        self._link().leases.flush()
+    def flush_releases(self, attempts: Attempts) -> None:
+        self._link().leases.flush(attempts)
 
     def is_ready(self, attempts: Attempts) -> bool:
         reply = attempts.unary(self._link().channels.stub(None), _HEALTH_CHECK, b"")
@@ -57,7 +57,7 @@ class Connection:
         return health.FromString(reply).status == health.SERVING
 
     def info(self, attempts: Attempts) -> Info:
-        self.flush_releases()
+        self.flush_releases(attempts)
         request = messages.GetInfoRequest()
         return read_info(self._ask(attempts, "GetInfo", request, messages.GetInfoResponse))
 
@@ -124,7 +124,8 @@ class Connection:
                     leases.forget(lease)
                     if attempts.once(f"new lease on {replica}"):
                         continue
-                if error.reason in _STORAGE_LIMITS and attempts.once("flush") and leases.flush():
+                full = error.reason in _STORAGE_LIMITS
+                if full and attempts.once("flush") and leases.flush(attempts):
                     continue
                 self._recover(attempts, error, replica)
 

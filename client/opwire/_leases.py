@@ -85,14 +85,14 @@ class Leases:
     def home(self, attempts: Attempts) -> Lease:
         if lease := self._home:
             return lease
-        with self._turn_to_acquire(attempts):
+        with _locked(self._acquiring, attempts):
             self._home = lease = self._home or self._acquire(attempts, None)
             return lease
 
     def on(self, replica: str | None, attempts: Attempts) -> Lease:
         if lease := self._leases.get(replica):
             return lease
-        with self._turn_to_acquire(attempts):
+        with _locked(self._acquiring, attempts):
             return self._leases.get(replica) or self._acquire(attempts, replica)
 
     def leave(self, replica: str | None) -> None:
@@ -105,11 +105,11 @@ class Leases:
             self.leave(lease.replica)
             self._leases.pop(lease.replica, None)
 
-    def flush(self) -> bool:
+    def flush(self, attempts: Attempts) -> bool:
         """Sends the queued releases now. Returns whether this process holds any lease."""
-        with self._renewing:
+        with _locked(self._renewing, attempts):
             for lease in list(self._leases.values()):
-                while lease.due == 0 and self._renew(lease):
+                while lease.due == 0 and self._renew(lease, attempts.remaining):
                     pass
         return bool(self._leases)
 
@@ -125,17 +125,6 @@ class Leases:
             for lease in list(self._leases.values()):
                 self.forget(lease)
                 self._release(lease)
-
-    @contextlib.contextmanager
-    def _turn_to_acquire(self, attempts: Attempts) -> Iterator[None]:
-        """The call ahead may have a longer timeout than this one, or none."""
-        remaining = attempts.remaining
-        if not self._acquiring.acquire(timeout=-1 if remaining is None else remaining):
-            raise DeadlineExceeded("the server granted no lease within the call's timeout")
-        try:
-            yield
-        finally:
-            self._acquiring.release()
 
     def _acquire(self, attempts: Attempts, replica: str | None) -> Lease:
         request = messages.AcquireLeaseRequest()
@@ -179,7 +168,10 @@ class Leases:
         except queue.Empty:
             return True
 
-    def _renew(self, lease: Lease) -> bool:
+    def _renew(self, lease: Lease, timeout: float | None = None) -> bool:
+        attempts = Attempts(
+            min(timeout, _REQUEST_SECONDS) if timeout is not None else _REQUEST_SECONDS
+        )
         request = messages.RenewLeaseRequest(
             lease=lease.id,
             free_handles=_take(lease.free_handles),
@@ -189,7 +181,7 @@ class Leases:
         try:
             with _fork_guard:
                 stub, reply = self._stub(lease.replica), messages.RenewLeaseResponse
-                Attempts(_REQUEST_SECONDS).ask(stub, "RenewLease", request, reply)
+                attempts.ask(stub, "RenewLease", request, reply)
         except Error as error:
             lease.free_handles.extend(request.free_handles)
             lease.abandoned.extend(request.abandoned_request_ids)
@@ -209,6 +201,18 @@ _holders: weakref.WeakSet[Leases] = weakref.WeakSet()
 def _end_leases() -> None:
     for holder in list(_holders):
         holder.close()
+
+
+@contextlib.contextmanager
+def _locked(lock: threading.Lock, attempts: Attempts) -> Iterator[None]:
+    """Whoever holds the lock may have a longer timeout than this call, or none."""
+    remaining = attempts.remaining
+    if not lock.acquire(timeout=-1 if remaining is None else remaining):
+        raise DeadlineExceeded("the server did not answer about a lease within the call's timeout")
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _take(pending: collections.deque[str]) -> list[str]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import weakref
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from opwire._attempts import Attempts
+from opwire._errors import Error
 from opwire._wire import messages
 from opwire._wire.tensors import DType, dtype_from_code
 
@@ -47,7 +50,8 @@ class Remote:
     def _free(self) -> None:
         if not self._freed:
             self._queue_release()
-            self._connection.flush_releases()
+            with contextlib.suppress(Error):  # The release stays queued.
+                self._connection.flush_releases(Attempts(self._options.timeout))
 
     def __repr__(self) -> str:
         state = ", freed" if self._freed else ""

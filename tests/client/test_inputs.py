@@ -97,6 +97,7 @@ def test_ways_to_write_a_dtype(client, dtype):
         (lambda gpu: gpu.pad([1], [(1, 1)], value="0"), r"pad: value is '0'"),
         (lambda gpu: gpu.pad(1.0, []), r"pad: "),
         (lambda gpu: gpu.cast(IMAGE, "float"), r"cast: dtype is .*float64"),
+        (lambda gpu: gpu.cast(IMAGE, "int8,("), r"cast: dtype is 'int8,\('"),
         (lambda gpu: gpu.cast(IMAGE, "pixels"), r"cast: dtype is 'pixels'"),
         (lambda gpu: gpu.with_options(timeout=0), r"timeout is 0"),
         (lambda gpu: gpu.with_options(algorithm="naive"), r"such as \{'resize': 'naive'\}"),

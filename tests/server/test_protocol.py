@@ -121,6 +121,7 @@ def changed(change):
         (pad_request(data=[X[:15]]), "pad: x came with 15 bytes; float32 of shape (2, 2) needs 16"),
         (pad_request(), "data has 0 entries; it must have 1"),
         (pad_request(data=[X] * 100), "data has 100 entries"),
+        (pad_request(data=[b""] * 5000), "not a serialized"),
         (pad_request(shape=(-1, 4), data=[X]), "pad: x has shape (-1, 4)"),
         (pad_request(shape=(1,) * 99, data=[X]), "at most 32 lengths"),
         (pad_request(dtype=0, data=[X]), "pad: x has no dtype"),

@@ -1,9 +1,9 @@
 """Serializes messages that carry tensor bytes, without protobuf's copies of those bytes.
 
-The bytes are field 2 of every such message, and what is on the wire is ordinary protobuf.
+What is on the wire is ordinary protobuf.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -16,52 +16,65 @@ MAX_PROGRAM_BYTES = 512 << 10
 
 _AnyMessage = TypeVar("_AnyMessage", bound=Message)
 
-_PAYLOAD_FIELD = 2
+_PAYLOAD_FIELD = 2  # In every message of ours that has one.
 _LENGTH_DELIMITED = 2
-_PAYLOAD_TAG = _PAYLOAD_FIELD << 3 | _LENGTH_DELIMITED
-_MAX_SCANNED_FIELDS = 32
+MAX_SCANNED_FIELDS = 256
+_MAX_PAYLOADS = 4096  # A message can hold two million empty ones, and each view takes memory.
 
 
-def pack(message: Message | None, payloads: Iterable[memoryview]) -> bytes:
+def pack(
+    message: Message | None, payloads: Iterable[memoryview], field: int = _PAYLOAD_FIELD
+) -> bytes:
     parts: list[bytes | memoryview] = [message.SerializeToString()] if message is not None else []
     for payload in payloads:
-        parts += (_field_header(len(payload)), payload)
+        parts += (_field_header(field, len(payload)), payload)
     return b"".join(parts)
 
 
 def unpack(kind: type[_AnyMessage], serialized: bytes) -> tuple[_AnyMessage, list[memoryview]]:
     """The message without its tensor bytes, and those bytes. Raises DecodeError."""
-    others, payloads = _split(memoryview(serialized))
-    message = kind.FromString(b"".join(others))
+    others, payloads, unscanned = split(serialized, _PAYLOAD_FIELD)
+    message = kind.FromString(b"".join([*others, unscanned]))
     # Whatever the scan left to protobuf.
     field = kind.DESCRIPTOR.fields_by_number[_PAYLOAD_FIELD]
     if field.containing_oneof is None:
-        payloads += map(memoryview, getattr(message, field.name))
+        payloads += views(getattr(message, field.name))
     elif message.HasField(field.name):
         payloads.append(memoryview(getattr(message, field.name)))
     message.ClearField(field.name)
     return message, payloads
 
 
-def _split(view: memoryview) -> tuple[list[memoryview], list[memoryview]]:
+def views(payloads: Sequence[bytes]) -> list[memoryview]:
+    if len(payloads) > _MAX_PAYLOADS:
+        raise DecodeError(f"it has over {_MAX_PAYLOADS} tensors")
+    return [memoryview(payload) for payload in payloads]
+
+
+def split(serialized: bytes, field: int) -> tuple[list[memoryview], list[memoryview], memoryview]:
+    """The other fields, the values of a bytes field numbered under 16, and what was not scanned.
+
+    The scan stops at the first field that is not a one-byte tag, a length and that many bytes.
+    """
+    view = memoryview(serialized)
     others, payloads = [], []
     position = 0
-    for _ in range(_MAX_SCANNED_FIELDS):
+    for _ in range(MAX_SCANNED_FIELDS):
         if position == len(view) or view[position] & 0x87 != _LENGTH_DELIMITED:
             break
         length, start = _read_varint(view, position + 1)
         if start + length > len(view):
             raise DecodeError("a field runs past the end of the message")
-        if view[position] == _PAYLOAD_TAG:
+        if view[position] >> 3 == field:
             payloads.append(view[start : start + length])
         else:
             others.append(view[position : start + length])
         position = start + length
-    return [*others, view[position:]], payloads
+    return others, payloads, view[position:]
 
 
-def _field_header(length: int) -> bytes:
-    header = [_PAYLOAD_TAG]
+def _field_header(field: int, length: int) -> bytes:
+    header = [field << 3 | _LENGTH_DELIMITED]
     while length > 0x7F:
         header.append(length & 0x7F | 0x80)
         length >>= 7

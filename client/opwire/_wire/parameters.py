@@ -43,7 +43,7 @@ def encode(parameters: Mapping[str, Any], message: Message) -> None:
         encoder, needed = encoders[name]
         try:
             encoder(message, name, value)
-        except (TypeError, ValueError, KeyError, OverflowError):
+        except (TypeError, ValueError, KeyError, OverflowError, SyntaxError):  # Last: np.dtype.
             raise ParameterError(f"{name} is {brief(value)}; it must be {needed}") from None
 
 

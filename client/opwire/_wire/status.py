@@ -35,6 +35,7 @@ class Reason(enum.Enum):
     STALLED = 16, _Code.DEADLINE_EXCEEDED
     EXPIRED = 17, _Code.DEADLINE_EXCEEDED
     INTERNAL = 18, _Code.INTERNAL
+    UNKNOWN_MODEL = 19, _Code.NOT_FOUND
 
     @property
     def code(self) -> grpc.StatusCode:

@@ -26,7 +26,7 @@ def find(operators: Mapping[str, Operator], name: str, version: str) -> Operator
     if not exists(operators, name, version):
         wanted = brief(name) + (f" of version {brief(version)}" if version else "")
         raise CallError(
-            Reason.UNKNOWN_HANDLE,
+            Reason.UNKNOWN_MODEL,
             f"there is no model {wanted}; they are {', '.join(operators)}, of version {VERSION}",
         )
     return operators[name]
