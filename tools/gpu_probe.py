@@ -7,7 +7,7 @@ run        runs every kernel on small cases, for compute-sanitizer to watch
 import json
 import sys
 
-import opwire_server  # noqa: F401 - shows a missing package before any step trips over it
+import opwire_server._cli  # noqa: F401 - shows a missing package before any step trips over it
 from opwire_kernels.devices.gpu import GpuTensor
 from opwire_kernels.devices.selection import open_device
 from opwire_kernels.engine import Engine

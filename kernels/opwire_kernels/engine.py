@@ -1,5 +1,6 @@
 """Plans and runs single operators on one device."""
 
+import dataclasses
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
@@ -35,6 +36,7 @@ class _Candidate:
     objection: str | None
     scratch: tuple[TensorSpec, ...] = ()
     workspace: int = 0
+    target: Target | None = None
 
 
 class Engine(Generic[Tensor]):
@@ -70,7 +72,7 @@ class Engine(Generic[Tensor]):
         return Plan(
             operator,
             problem,
-            target,
+            chosen.target or target,
             chosen.algorithm,
             usable,
             chosen.scratch,
@@ -144,9 +146,14 @@ class Engine(Generic[Tensor]):
             return _Candidate(algorithm, objection)
         if options.deterministic and not algorithm.deterministic:
             return _Candidate(algorithm, "is not deterministic")
-        scratch = algorithm.workspace(problem, target)
-        workspace = sum(tensor.nbytes for tensor in scratch)
-        return _Candidate(algorithm, _over_limit(workspace, options), scratch, workspace)
+        # An algorithm only aims at its budget, so a smaller one may still meet the caller's limit.
+        for budget in (target.workspace_budget, target.workspace_budget // 4, 0):
+            aimed = dataclasses.replace(target, workspace_budget=budget)
+            scratch = algorithm.workspace(problem, aimed)
+            workspace = sum(tensor.nbytes for tensor in scratch)
+            if not (objection := _over_limit(workspace, options)):
+                break
+        return _Candidate(algorithm, objection, scratch, workspace, aimed)
 
 
 def _consider_reference(

@@ -1,12 +1,26 @@
 """The opwire server. `embedded` is its only public name; the rest is `opwire-server`."""
 
-try:
-    from opwire_server._embedded import embedded
-except ModuleNotFoundError as missing:
-    raise ModuleNotFoundError(
-        f"the opwire server needs {missing.name}, which comes with an extra: "
-        "install opwire[server], opwire[cuda12] or opwire[cuda13]",
-        name=missing.name,
-    ) from missing
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from opwire_server._extra import naming_the_extra
 
 __all__ = ["embedded"]
+
+
+@contextlib.contextmanager
+def embedded(**settings: Any) -> Iterator[str]:
+    """Runs a server on a thread, and yields its address once it is ready.
+
+    The settings are the flags of `opwire-server`, with underscores. `listen` defaults to a free
+    port on loopback.
+    """
+    with naming_the_extra():
+        from opwire_server._embedded import serving
+        from opwire_server._server import Server
+        from opwire_server._settings import read_settings
+
+    checked = read_settings(**{"listen": "127.0.0.1:0", **settings})
+    with serving(lambda: Server(checked)) as server:
+        yield str(server.addresses["listen"])

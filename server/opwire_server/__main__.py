@@ -1,3 +1,16 @@
-from opwire_server._cli import main
+import sys
 
-main()
+from opwire_server._extra import naming_the_extra
+
+
+def main() -> None:
+    try:
+        with naming_the_extra():
+            from opwire_server import _cli
+    except ModuleNotFoundError as missing:
+        sys.exit(f"opwire-server: {missing}")
+    _cli.main()
+
+
+if __name__ == "__main__":
+    main()

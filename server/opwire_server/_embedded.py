@@ -5,22 +5,8 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import Any
 
 from opwire_server._server import Server
-from opwire_server._settings import read_settings
-
-
-@contextlib.contextmanager
-def embedded(**settings: Any) -> Iterator[str]:
-    """Runs a server on a thread, and yields its address once it is ready.
-
-    The settings are the flags of `opwire-server`, with underscores. `listen` defaults to a free
-    port on loopback.
-    """
-    checked = read_settings(**{"listen": "127.0.0.1:0", **settings})
-    with serving(lambda: Server(checked)) as server:
-        yield str(server.addresses["listen"])
 
 
 @contextlib.contextmanager

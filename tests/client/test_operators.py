@@ -65,6 +65,7 @@ def test_info_lists_every_operator(any_client):
         (np.int32, 2**24 + 1, 2**24 + 1),
         (np.float64, 10**30, 1e30),
         (np.float16, 10**30, np.inf),
+        (np.float64, -2 * 10**308, -np.inf),
         (np.float32, np.float32(-np.inf), -np.inf),
         (BFLOAT16, BFLOAT16.type(1.5), 1.5),
     ],

@@ -88,8 +88,7 @@ def test_without_its_extra_the_server_says_which_is_missing(plain):
     done = plain.run("bin/opwire-server")
     assert done.returncode
     assert "install opwire[server], opwire[cuda12] or opwire[cuda13]" in done.stderr
-    if "Traceback" in done.stderr:
-        pytest.xfail("opwire_server/__init__.py raises before the command can catch it")
+    assert "Traceback" not in done.stderr
 
 
 def test_mypy_sees_the_signatures_of_an_installed_client(plain):

@@ -16,6 +16,8 @@ from typing import NamedTuple
 from opwire_kernels.deform_conv.spec import DeformConv
 from opwire_kernels.tensors import ceil_div
 
+_MAX_CHUNKS_PER_SAMPLE = 4096
+
 
 class Chunk(NamedTuple):
     """Consecutive positions, and where their columns lie."""
@@ -52,6 +54,11 @@ def spare_bytes(budget: int, needed: int) -> int:
     It is never a sliver of those, which would cut a large image into countless chunks.
     """
     return max(budget - needed, needed // 8)
+
+
+def shortest_chunk(problem: DeformConv) -> int:
+    """However small the budget: a sample's chunks are listed, and each costs time in Python."""
+    return ceil_div(problem.window.output_pixels, _MAX_CHUNKS_PER_SAMPLE)
 
 
 def even_step(total: int, most: int) -> int:

@@ -66,8 +66,8 @@ def plan_tiles(kind: Pass, problem: DeformConv, target: Target) -> Tiling:
     scatters = kind is Pass.DATA and wants_x_grad(target)
     needed = _bytes(_shared(problem, 1, scatters=scatters))
     image_bytes = _bytes(_shared(problem, 2, scatters=scatters)) - needed
-    room = columns.spare_bytes(target.workspace_budget, needed)
     empty = _bytes(_slot(kind, problem, 0))
+    room = empty + columns.spare_bytes(target.workspace_budget, needed + empty)
     position_bytes = _bytes(_slot(kind, problem, 1)) - empty
 
     length = max(_TILE_LENGTH, _TILE_BYTES // position_bytes)
@@ -76,7 +76,8 @@ def plan_tiles(kind: Pass, problem: DeformConv, target: Target) -> Tiling:
     slots = target.threads * (_TILES_PER_SCATTER if scatters and target.threads > 1 else 1)
     slots = min(slots, ceil_div(problem.positions, length))
     slots = max(1, min(slots, room // (empty + min(length, _SHORT_TILE) * position_bytes)))
-    length = max(1, min(length, (room // slots - empty) // position_bytes))
+    length = min(length, (room // slots - empty) // position_bytes)
+    length = max(length, columns.shortest_chunk(problem))
 
     pixels = problem.window.output_pixels
     wanted = max(target.threads * _LOADED_BYTES // image_bytes, ceil_div(slots * length, pixels))

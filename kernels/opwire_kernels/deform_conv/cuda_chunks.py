@@ -62,7 +62,7 @@ def plan_chunks(kind: Pass, problem: DeformConv, target: Target) -> Chunking:
     fitting = (room + image_bytes - padding_bytes) // (image_bytes + pixels * position_bytes)
     samples = columns.even_step(problem.batch, min(fitting, longest // pixels))
     length = samples * pixels
-    longest = min(longest, room // position_bytes)
+    longest = min(longest, max(room // position_bytes, columns.shortest_chunk(problem)))
     if pitch_of(length) > longest:
         whole_rows = longest if longest < _MIN_PADDED_ROW else longest - longest % _ROW_MULTIPLE
         length = columns.even_step(length, whole_rows)

@@ -4,6 +4,7 @@ Sampled values have the axes [N, DG, IC/DG, tap, output pixel].
 """
 
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +31,9 @@ class _Taps:
         self.mask = np.ones(shape) if mask is None else mask.astype(float).reshape(shape)
         top, self.a = np.divmod(np.where(self.live, u, 0), 1)
         left, self.b = np.divmod(np.where(self.live, v, 0), 1)
-        planes = np.arange(problem.batch * problem.channels).reshape(*shape[:2], -1, 1, 1)
+        planes = np.arange(problem.batch * problem.channels).reshape(
+            *shape[:2], problem.depth, 1, 1
+        )
         self.corners = []
         for i, j in itertools.product((0, 1), repeat=2):
             row, column = top.astype(np.int64) + i, left.astype(np.int64) + j
@@ -99,8 +102,9 @@ def _columns(problem: DeformConv, x: Array, offset: Array, mask: Array | None) -
 
 
 def _by_group(problem: DeformConv, array: Array) -> Array:
-    rows = array.reshape(problem.batch, problem.groups, -1, problem.window.output_pixels)
-    return rows.astype(float)
+    pixels = problem.window.output_pixels
+    rows = math.prod(array.shape[1:]) // (problem.groups * pixels)
+    return array.reshape(problem.batch, problem.groups, rows, pixels).astype(float)
 
 
 def _filters(problem: DeformConv, weight: Array) -> Array:

@@ -28,6 +28,8 @@ def _exact_integer(value: float, dtype: DType) -> int:
 
 def _nearest_float(value: float, dtype: DType) -> float:
     """Rounds once. NumPy would take an int through float64, and a bfloat16 through float32."""
+    if abs(value) >= 2**1024 - 2**970:  # An int that float64 would round to infinity.
+        return math.inf if value > 0 else -math.inf
     if value == 0 or not math.isfinite(value):
         return value
     limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]

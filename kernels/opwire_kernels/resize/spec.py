@@ -22,6 +22,8 @@ MODES = (*NEAREST_MODES, "linear", "cubic", "lanczos4", "area")
 _FLAG_MODES = ("linear", "cubic")
 _IMAGE_CHANNELS = (1, 3, 4)
 
+_MOST_FIXED_TAPS = 8  # The reference lists them all, even on an axis that is shorter.
+
 
 @dataclass(frozen=True)
 class Resize(Problem):
@@ -82,7 +84,7 @@ class Resize(Problem):
         if not self.source.size:
             return 0
         both = self.whole.rows, self.whole.columns
-        weights = [axis.targets * axis.taps for axis in both]
+        weights = [max(axis.targets * axis.taps, _MOST_FIXED_TAPS * axis.outputs) for axis in both]
         density = max(map(ceil_div, weights, map(max, self.input_size, self.output_size)))
         return 8 * (density * max(self.source.size, self.result.size) + 12 * max(weights))
 
