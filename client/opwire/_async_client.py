@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from opwire._attempts import Attempts
 from opwire._base_client import BaseClient
 from opwire._connection import Connection
+from opwire._errors import DeadlineExceeded
 from opwire._graph import Keep, Operand, Recorder, Step, Value, keep_array
 from opwire._operators import Operators
 from opwire._options import Options
@@ -27,6 +28,7 @@ _Result = TypeVar("_Result")
 _Pending: TypeAlias = Coroutine[Any, Any, _Result]
 
 _MAX_CALLS_IN_FLIGHT = 128  # Further ones wait their turn.
+_TIMEOUT_GRACE_SECONDS = 0.1
 
 
 class AsyncRemoteTensor(Remote):
@@ -114,7 +116,14 @@ async def _run(connection: Connection, options: Options, wanted: Sequence[Any]) 
 async def _on_thread(options: Options, call: Callable[..., _Result], *arguments: Any) -> _Result:
     attempts = Attempts(options.timeout, cancellable=True)
     try:
-        return await asyncio.wrap_future(_threads(os.getpid()).submit(call, attempts, *arguments))
+        # For a call that waits for a thread. One that has a thread keeps its own time.
+        async with asyncio.timeout(options.timeout and options.timeout + _TIMEOUT_GRACE_SECONDS):
+            return await asyncio.wrap_future(
+                _threads(os.getpid()).submit(call, attempts, *arguments)
+            )
+    except TimeoutError:
+        attempts.cancel()
+        raise DeadlineExceeded("the call did not finish within its timeout") from None
     except asyncio.CancelledError:
         attempts.cancel()
         raise

@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 from opwire import _errors as errors
 from opwire._channels import Stub
+from opwire._forks import delaying_forks
 from opwire._wire.framing import SERVICE
 from opwire._wire.status import Reason
 
@@ -51,8 +52,8 @@ class Attempts:
         self._spent.add(remedy)
         return fresh
 
-    def pause_or_raise(self, error: errors.Error) -> None:
-        """Waits before the next attempt, or raises the error if there should be none."""
+    def pause_for_retry(self, error: errors.Error) -> bool:
+        """Waits before the next attempt, or returns False if there should be none."""
         pause = self._pause * random.uniform(0.5, 1.5)
         self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
         reason = Reason.OVERLOADED.name if str(error) == _GRPC_OVERLOADED else error.reason
@@ -62,11 +63,9 @@ class Attempts:
             # Only once: this call may be what killed the server.
             patience = self._timeout or float("inf")
         else:
-            raise error
-        if time.monotonic() + pause >= self._start + patience:
-            raise error
-        if (self._cancelled or threading.Event()).wait(pause):
-            raise error
+            return False
+        in_time = time.monotonic() + pause < self._start + patience
+        return in_time and not (self._cancelled or threading.Event()).wait(pause)
 
     def ask(self, stub: Stub, method: str, request: Message, reply: type[_Reply]) -> _Reply:
         """One attempt at a method of the opwire service."""
@@ -107,9 +106,11 @@ class Attempts:
 @contextlib.contextmanager
 def _translated(stub: Stub) -> Iterator[None]:
     try:
-        yield
+        with delaying_forks():
+            yield
     except grpc.RpcError as failure:
-        raise errors.from_grpc(failure, stub.address) from failure
+        # gRPC's call raises itself: a cycle that would keep our callers' remote tensors alive.
+        raise errors.from_grpc(failure, stub.address) from failure.with_traceback(None)
     except grpc.FutureCancelledError as failure:
         raise errors.Unavailable("the call was cancelled") from failure
     except ValueError as failure:

@@ -50,7 +50,7 @@ class Channels:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._stubs: dict[str | None, Stub] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A user's `__del__` can close at any point.
         self._closed = False
 
     def stub(self, replica: str | None) -> Stub:

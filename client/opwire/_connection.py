@@ -62,7 +62,8 @@ class Connection:
         return read_info(self._ask(attempts, "GetInfo", request, messages.GetInfoResponse))
 
     def plan(self, attempts: Attempts, wanted: Sequence[Any]) -> Plan:
-        planned = Program(wanted).request
+        with Program(wanted) as program:
+            planned = program.request
         request = messages.PlanRequest(program=planned.program, stored_inputs=list(planned.handles))
         return read_plan(self._ask(attempts, "Plan", request, messages.PlanResponse))
 
@@ -70,7 +71,8 @@ class Connection:
         self, attempts: Attempts, wanted: Sequence[Any], options: Options, remote: type[Remote]
     ) -> list[Any]:
         """An array for each wanted value, or a `remote` for each that is kept."""
-        lease, (outputs, arrays) = self._execute(attempts, Program(wanted), options.progress)
+        with Program(wanted) as program:
+            lease, (outputs, arrays) = self._execute(attempts, program, options.progress)
         downloaded = iter(arrays)
         return [
             remote(self, options, lease, output) if lease and output.handle else next(downloaded)
@@ -97,7 +99,8 @@ class Connection:
             try:
                 return attempts.ask(channels.stub(replica), method, request, reply)
             except Error as error:
-                self._recover(attempts, error, replica)
+                if not self._recover(attempts, error, replica):
+                    raise
 
     def _execute(
         self, attempts: Attempts, program: Program, progress: Progress | None
@@ -127,16 +130,17 @@ class Connection:
                 full = error.reason in _STORAGE_LIMITS
                 if full and attempts.once("flush") and leases.flush(attempts):
                     continue
-                self._recover(attempts, error, replica)
+                if not self._recover(attempts, error, replica):
+                    raise
 
-    def _recover(self, attempts: Attempts, error: Error, replica: str | None) -> None:
-        """Gets ready for another attempt, or raises."""
+    def _recover(self, attempts: Attempts, error: Error, replica: str | None) -> bool:
+        """Gets ready for another attempt, or returns False."""
         if isinstance(error, Unavailable):
             channels, leases = self._link()
             leases.leave(replica)
             if not error.reason:
                 channels.reconnect(replica)
-        attempts.pause_or_raise(error)
+        return attempts.pause_for_retry(error)
 
     def _attempt(
         self,

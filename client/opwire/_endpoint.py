@@ -48,7 +48,7 @@ class Endpoint:
         self.metadata = _bearer(os.environ.get("OPWIRE_TOKEN") if token is None else token)
         if self.metadata and not settings and not self.local:
             warnings.warn(
-                f"the token will travel to {self.target} unencrypted; pass tls=True", stacklevel=4
+                f"the token will travel to {self.target} unencrypted; pass tls=True", stacklevel=3
             )
 
 
@@ -124,7 +124,7 @@ def _read_pem(name: str, source: Pem | None) -> bytes | None:
         source = source.encode()
     try:
         content = source if isinstance(source, bytes) else Path(source).expanduser().read_bytes()
-    except OSError as error:
+    except (OSError, TypeError) as error:
         raise InvalidArgument(f"TLS {name} cannot be read: {error}") from error
     if b"-----BEGIN" not in content:
         raise InvalidArgument(f"TLS {name} is not in PEM format: it has no -----BEGIN line")

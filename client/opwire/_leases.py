@@ -7,10 +7,12 @@ import collections
 import contextlib
 import os
 import queue
+import sys
 import threading
 import time
 import weakref
 from collections.abc import Iterator
+from typing import Any
 
 from opwire._attempts import Attempts
 from opwire._channels import Channels
@@ -20,15 +22,6 @@ from opwire._wire import messages
 _RENEWALS_PER_LEASE = 4
 _REQUEST_SECONDS = 5.0
 _MAX_BATCH = 10_000  # Handles in one renewal: well inside a message.
-
-# gRPC cannot prepare for a fork while another thread is inside it.
-_fork_guard = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_fork_guard.acquire,
-        after_in_parent=_fork_guard.release,
-        after_in_child=_fork_guard.release,
-    )
 
 
 class Lease:
@@ -74,7 +67,7 @@ class Leases:
         self._leases: dict[str | None, Lease] = {}
         self._home: Lease | None = None  # Where new tensors go, so that they can meet in a call.
         self._acquiring = threading.Lock()
-        self._renewing = threading.Lock()
+        self._renewing = threading.RLock()  # A user's `__del__` can close or free at any point.
         self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
@@ -118,7 +111,9 @@ class Leases:
         self._wake.put(False)
 
     def close(self) -> None:
-        if self._process != os.getpid():  # A forked child leaves its parent's tensors alone.
+        # A forked child leaves its parent's tensors alone. Late in an exit the leases have been
+        # ended, and the renewing thread may have died holding its lock.
+        if self._process != os.getpid() or sys.is_finalizing():
             return
         self.close_later()
         with self._renewing:
@@ -179,9 +174,9 @@ class Leases:
         )
         lease.tried = time.monotonic()
         try:
-            with _fork_guard:
-                stub, reply = self._stub(lease.replica), messages.RenewLeaseResponse
-                attempts.ask(stub, "RenewLease", request, reply)
+            attempts.ask(
+                self._stub(lease.replica), "RenewLease", request, messages.RenewLeaseResponse
+            )
         except Error as error:
             lease.free_handles.extend(request.free_handles)
             lease.abandoned.extend(request.abandoned_request_ids)
@@ -204,7 +199,7 @@ def _end_leases() -> None:
 
 
 @contextlib.contextmanager
-def _locked(lock: threading.Lock, attempts: Attempts) -> Iterator[None]:
+def _locked(lock: Any, attempts: Attempts) -> Iterator[None]:
     """Whoever holds the lock may have a longer timeout than this call, or none."""
     remaining = attempts.remaining
     if not lock.acquire(timeout=-1 if remaining is None else remaining):

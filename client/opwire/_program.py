@@ -1,7 +1,7 @@
 """Turns the values that a caller wants into the program that computes them."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,15 +13,32 @@ from opwire._wire.tensors import Array
 
 
 class Program:
-    """Holds only the nodes that the wanted values need, and each input once."""
+    """Has only the nodes that the wanted values need, and each input once.
+
+    Its remote tensors stay on the server until its `with` block ends, even if they are freed.
+    """
 
     def __init__(self, wanted: Sequence[Any]) -> None:
         self.request = messages.ExecuteRequest()
         self.arrays: list[Array] = []
-        self.remotes: list[Remote] = []  # Held, so that none is collected before the call ends.
+        self.remotes: list[Remote] = []
+        self._claims: list[object] = []
         self.keeps = any(isinstance(entry, Keep) for entry in wanted)
         self._input_names: dict[Hashable, str] = {}
 
+        try:
+            self._describe(wanted)
+        except BaseException:
+            self._claims.clear()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._claims.clear()  # An exception that the caller keeps would keep them too.
+
+    def _describe(self, wanted: Sequence[Any]) -> None:
         values = [entry.value if isinstance(entry, Keep) else entry for entry in wanted]
         for step in _steps_behind(values):
             self._add_node(step)
@@ -57,10 +74,11 @@ class Program:
         return self._input_names[id(value)]
 
     def _remote_name(self, remote: Remote, role: str) -> str:
+        self._claims.append(remote._claim)
         if remote._freed:
             raise NotFound(f"{role} is a remote tensor that was freed, or whose client was closed")
         if remote._handle not in self._input_names:
-            name = self._add_input(remote._handle, remote)
+            name = self._add_input(remote._handle, remote._dtype_code, remote.shape)
             self.request.handles[name] = remote._handle
             self.remotes.append(remote)
         return self._input_names[remote._handle]
@@ -69,16 +87,16 @@ class Program:
         # Two views of the same elements, such as `x[0]` written twice, travel once.
         elements = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
         if elements not in self._input_names:
-            self._add_input(elements, array)
+            self._add_input(elements, tensors.dtype_code(array.dtype), array.shape)
             self.arrays.append(array)
         return self._input_names[elements]
 
-    def _add_input(self, key: Hashable, tensor: Array | Remote) -> str:
+    def _add_input(self, key: Hashable, dtype: Any, shape: Sequence[int]) -> str:
         inputs = self.request.program.inputs
         name = self._input_names[key] = f"input{len(inputs)}"
         declared = inputs.add(name=name).type
-        declared.dtype = tensors.dtype_code(tensor.dtype)
-        declared.shape.extend(tensor.shape)
+        declared.dtype = dtype
+        declared.shape.extend(shape)
         return name
 
 

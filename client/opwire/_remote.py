@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import sys
 import weakref
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
     from opwire._options import Options
 
 
+class _Claim:
+    """Shared by a remote tensor and the calls that use it. The last to drop it frees the tensor."""
+
+
 class Remote:
     def __init__(
         self, connection: Connection, options: Options, lease: Lease, output: messages.Output
@@ -27,9 +32,10 @@ class Remote:
         self._lease = lease
         self._handle = output.handle
         self._shape = tuple(output.type.shape)
-        self._dtype = dtype_from_code(output.type.dtype)
-        self._queue_release = weakref.finalize(self, lease.free_later, output.handle)
-        self._queue_release.atexit = False  # Ending the lease frees everything at once.
+        self._dtype_code = output.type.dtype
+        self._claim: _Claim | None = _Claim()
+        release = weakref.finalize(self._claim, lease.free_later, output.handle)
+        release.atexit = False  # Ending the lease frees everything at once.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -37,19 +43,19 @@ class Remote:
 
     @property
     def dtype(self) -> DType:
-        return self._dtype
+        return dtype_from_code(self._dtype_code)
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self._shape) * self._dtype.itemsize
+        return math.prod(self._shape) * self.dtype.itemsize
 
     @property
     def _freed(self) -> bool:
-        return not self._queue_release.alive or self._connection.closed
+        return self._claim is None or self._connection.closed
 
     def _free(self) -> None:
-        if not self._freed:
-            self._queue_release()
+        if not self._freed and not sys.is_finalizing():
+            self._claim = None
             with contextlib.suppress(Error):  # The release stays queued.
                 self._connection.flush_releases(Attempts(self._options.timeout))
 

@@ -2,10 +2,10 @@
 
 import argparse
 import asyncio
+import atexit
 import ctypes
 import gc
 import json
-import logging
 import os
 import re
 import secrets
@@ -52,10 +52,9 @@ def main(
     except StartError as error:
         print(f"opwire-server: {error}", file=sys.stderr)
         status = 1
-    logging.shutdown()
-    if status:
-        os._exit(status)  # A thread that is stuck in a broken device would block a normal exit.
-    sys.exit(0)
+    # A normal exit would wait for a thread that is still compiling, or stuck in a broken device.
+    atexit._run_exitfuncs()
+    os._exit(status)
 
 
 async def _serve(create: Callable[[Settings], Server], settings: Settings) -> int:

@@ -1,6 +1,7 @@
 import asyncio
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -68,3 +69,15 @@ def test_cancelling_a_task_stops_its_work_on_the_server(monkeypatch, size):
         monkeypatch.setattr(server.pipeline.engine, "run", run_until_stopped)
         asyncio.run(cancel(server.address))
         wait_until(lambda: server.pipeline.ledger.reserved == 0)
+
+
+def test_the_timeout_counts_the_wait_for_a_thread(cpu_server, monkeypatch):
+    release = threading.Event()
+    with ThreadPoolExecutor(1) as busy:
+        busy.submit(release.wait)
+        monkeypatch.setattr("opwire._async_client._threads", lambda process: busy)
+        try:
+            with pytest.raises(opwire.DeadlineExceeded):
+                asyncio.run(opwire.AsyncClient(cpu_server.address, timeout=0.05).info())
+        finally:
+            release.set()

@@ -130,6 +130,39 @@ def test_forked_children_call_and_leave_the_parents_tensors_alone():
         run_script(FORKING, OPWIRE_ADDRESS=server.address)
 
 
+FORKING_BESIDE_A_CALL = """
+import os, threading, numpy as np, opwire
+gpu, x = opwire.Client(timeout=60), np.arange(1 << 21)
+started, done = threading.Event(), []
+watched = gpu.with_options(progress=lambda *counts: (done.append(counts), started.set()))
+thread = threading.Thread(target=watched.pad, args=(x, [(0, 0)]))
+thread.start()
+started.wait()
+if not (child := os.fork()):
+    os._exit(done[-1][0] != 2 * x.nbytes or not np.array_equal(gpu.pad(x, [(0, 0)]), x))
+assert os.waitpid(child, 0)[1] == 0
+"""
+
+CLOSING_LATE = """
+import opwire
+class Model:
+    def __init__(self):
+        self.gpu = opwire.Client()
+        self.weight = self.gpu.put([1])
+    def __del__(self):
+        self.weight.free()
+        self.gpu.close()
+model = Model()
+"""
+
+
+@pytest.mark.parametrize("script", [FORKING_BESIDE_A_CALL, CLOSING_LATE], ids=["fork", "exit"])
+def test_forks_wait_for_calls_and_exits_do_not_hang(script):
+    with running() as server:
+        run_script(script, OPWIRE_ADDRESS=server.address)
+        assert server.pipeline.ledger.stored == 0
+
+
 def test_the_client_imports_nothing_heavy_and_registers_nothing():
     run_script("""
 import sys, opwire

@@ -1,3 +1,4 @@
+import asyncio
 import copy
 import gc
 import pickle
@@ -108,22 +109,64 @@ def test_an_idle_client_keeps_its_tensors_and_a_killed_one_loses_them(server, gp
     np.testing.assert_array_equal(mine.numpy(), X)
 
 
-def test_a_tensor_freed_during_a_call_stays_valid_and_counted(server, gpu, monkeypatch):
+@pytest.mark.parametrize("how", ["free", "close"])
+def test_a_tensor_freed_during_a_call_stays_valid_and_counted(server, gpu, monkeypatch, how):
     engine, started, may_finish = server.pipeline.engine, threading.Event(), threading.Event()
     run = engine.run
     monkeypatch.setattr(
         engine, "run", lambda *call: (started.set(), may_finish.wait(), run(*call))[2]
     )
-    stored = gpu.put(X)
+    owner = opwire.Client(server.address)
+    stored = owner.put(X)
     with ThreadPoolExecutor() as pool:
         result = pool.submit(gpu.pad, stored, SAME)
         started.wait()
-        stored.free()
+        stored.free() if how == "free" else owner.close()
         during = gpu.info()
         may_finish.set()
         np.testing.assert_array_equal(result.result(), X)
-    assert (during.stored_tensors, during.memory_used) == (0, 2 * X.nbytes)
-    assert used(server) == 0
+    assert during.memory_used == 2 * X.nbytes
+    wait_until(lambda: used(server) == 0)
+
+
+def test_a_tensor_freed_between_a_calls_attempts_stays_valid(gpu, monkeypatch):
+    stored, streamed = gpu.put(np.ones(1 << 20)), exchange.streamed
+    monkeypatch.setattr(exchange, "streamed", lambda *call: (stored.free(), streamed(*call))[1])
+    assert stored.numpy().all()
+    assert gpu.info().memory_used == 0
+
+
+@pytest.mark.parametrize("size", [1, 1 << 20], ids=["unary", "streamed"])
+@pytest.mark.parametrize("blocking", [True, False])
+def test_failed_calls_leave_no_cycle_that_holds_a_tensor(server, gpu, size, blocking):
+    def use(call):
+        stored, index = gpu.put(np.ones((size, 2))), np.full(size, 9)
+        call("pad", stored, SAME)
+        try:
+            call("indexing_one_hot", stored, index, 1)
+        except opwire.InvalidArgument:
+            return True
+
+    async def awaited(name, *arguments):
+        async with opwire.AsyncClient(server.address) as client:
+            try:
+                await getattr(client, name)(*arguments)
+            except opwire.InvalidArgument:
+                return False
+            return True
+
+    def call(name, *arguments):
+        if blocking:
+            getattr(gpu, name)(*arguments)
+        elif not asyncio.run(awaited(name, *arguments)):
+            raise opwire.InvalidArgument
+
+    gc.disable()
+    try:
+        assert use(call)
+        wait_until(lambda: gpu.info().memory_used == 0, seconds=10)
+    finally:
+        gc.enable()
 
 
 def test_a_call_whose_reply_is_lost_leaks_nothing(gpu, monkeypatch):

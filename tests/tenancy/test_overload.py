@@ -1,4 +1,3 @@
-import contextlib
 import logging
 
 import numpy as np
@@ -125,9 +124,9 @@ def pauses_before_giving_up(monkeypatch, kind, reason, timeout=None):
     monkeypatch.setattr(_attempts, "time", clock)
     monkeypatch.setattr(_attempts, "threading", clock)
     attempts = _attempts.Attempts(timeout)
-    with contextlib.suppress(kind):
-        for _ in range(1000):
-            attempts.pause_or_raise(error)
+    for _ in range(1000):
+        if not attempts.pause_for_retry(error):
+            break
     return clock.pauses
 
 
