@@ -60,7 +60,7 @@ def _measure(name: str, call: Call, client: opwire.Client, pid: int, settings: S
         raise DisagreementError("ten copies of the batch did not give ten copies of the result")
     # A small call may fit in memory that the server already holds, and so seem to need none.
     tensors = result.nbytes + sum(call.arguments[key].nbytes for key in repeated)
-    memory_growth = large_peak / max(usual_peak, tensors)
+    memory_growth = max(large_peak, _FACTOR * tensors) / max(usual_peak, tensors)
 
     usual_time, large_time = interleave([repeating(usual), repeating(large)], settings.effort)
     time_growth = large_time.median / usual_time.median

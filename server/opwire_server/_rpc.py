@@ -72,7 +72,8 @@ class Rpcs:
 
     def _observe(self, call: Call, *, routine: bool) -> None:
         self._metrics.record(call)
-        log_call(call, routine=routine)
+        # Soon, not now: the reply then travels while the line is written.
+        asyncio.get_running_loop().call_soon(lambda: log_call(call, routine=routine))
 
     def _record_failure(self, call: Call, error: Exception) -> None:
         if isinstance(error, KernelError):

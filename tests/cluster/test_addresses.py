@@ -76,7 +76,7 @@ def test_a_timeout_holds_while_another_call_waits_for_a_lease():
         client = opwire.Client(f"127.0.0.1:{silent.getsockname()[1]}")
         with client:
             patient = thread.submit(client.put, X)
-            with silent.accept()[0], pytest.raises(opwire.DeadlineExceeded, match="no lease"):
+            with silent.accept()[0], pytest.raises(opwire.DeadlineExceeded, match="a lease"):
                 client.with_options(timeout=0.01).put(X)
         assert isinstance(patient.exception(), opwire.Error)
 
