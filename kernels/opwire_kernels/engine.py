@@ -96,18 +96,16 @@ class Engine(Generic[Tensor]):
         device = self.device
         if plan.algorithm is None and not plan.empty:
             return naive.run(device, plan.operator, plan.problem, inputs)
-        outputs = tuple(
-            device.allocate(spec, lasting=position in lasting)
-            for position, spec in enumerate(plan.problem.outputs)
-        )
-        scratch = tuple(map(device.allocate, plan.scratch))
+        specs = enumerate(plan.problem.outputs)
+        outputs = [device.allocate(spec, lasting=position in lasting) for position, spec in specs]
+        scratch = [device.allocate(spec) for spec in plan.scratch] if plan.scratch else ()
         with device.running(plan.target, checkpoint) as run:
             if plan.empty or plan.algorithm is None:
                 for output in outputs:
                     run.zero(output)
             else:
                 plan.algorithm.run(run, plan.problem, *inputs, *outputs, *scratch)
-        return outputs
+        return tuple(outputs)
 
     def plan_arrays(self, name: str, arguments: Mapping[str, Any], options: Options) -> Plan:
         arrays, parameters = self.operators[name].split(arguments)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -56,7 +57,7 @@ class TensorSpec:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @functools.cached_property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
@@ -65,6 +66,7 @@ def spec(shape: int | Shape, dtype: DTypeLike) -> TensorSpec:
     return TensorSpec((shape,) if isinstance(shape, int) else shape, np.dtype(dtype))
 
 
+@functools.cache
 def bits_dtype(dtype: DType) -> DType:
     """The unsigned type of the same width, so that one copying kernel serves several dtypes."""
     return np.dtype(f"u{dtype.itemsize}")

@@ -15,7 +15,7 @@ _OPTIONS = {
     "grpc.so_reuseport": 0,  # Or a second server would share the port, silently.
     # A fixed window bounds what gRPC buffers for a client that does not wait for its go-ahead.
     "grpc.http2.bdp_probe": 0,
-    "grpc.http2.lookahead_bytes": (1 << 20) + (64 << 10),  # 1 MiB of data and its program.
+    "grpc.http2.lookahead_bytes": 1 << 20,
     "grpc.keepalive_time_ms": 20_000,
     "grpc.keepalive_timeout_ms": 30_000,
     "grpc.http2.ping_timeout_ms": 30_000,

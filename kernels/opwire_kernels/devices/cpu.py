@@ -5,7 +5,7 @@ import ctypes
 import operator
 import platform
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeAlias
 
@@ -23,6 +23,7 @@ from opwire_kernels.tensors import Array, TensorSpec, ceil_div
 Task: TypeAlias = Callable[[int, int, int], object]
 
 _CACHE_LINE = 64
+_MIN_ALIGNED_BYTES = 64 << 10  # Smaller tensors gain less from a whole line than aligning costs.
 _MIN_THREADED_WORK = 1 << 17  # Below this, waking a thread costs more than it saves.
 _MAX_PIECE_WORK = 1 << 23
 _PIECES_PER_THREAD = 2
@@ -41,6 +42,8 @@ class CpuDevice(Device[Array]):
 
     def _allocate(self, spec: TensorSpec, *, lasting: bool) -> Array:
         try:
+            if spec.nbytes < _MIN_ALIGNED_BYTES:
+                return np.empty(spec.shape, spec.dtype)
             block = np.empty(spec.nbytes + _CACHE_LINE, np.uint8)
         except MemoryError as error:
             raise OutOfMemoryError(f"the host could not allocate {spec.nbytes} bytes") from error
@@ -54,9 +57,10 @@ class CpuDevice(Device[Array]):
     def read(self, tensor: Array, offset: int, size: int) -> memoryview:
         return bytes_of(tensor)[offset : offset + size]
 
-    @contextlib.contextmanager
-    def running(self, target: Target, checkpoint: Callable[[], None]) -> Iterator["CpuRun"]:
-        yield CpuRun(target, self._pool, self._blas, checkpoint)
+    def running(
+        self, target: Target, checkpoint: Callable[[], None]
+    ) -> contextlib.nullcontext["CpuRun"]:
+        return contextlib.nullcontext(CpuRun(target, self._pool, self._blas, checkpoint))
 
     def release_idle_memory(self) -> None:
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
@@ -91,6 +95,10 @@ class CpuRun:
         The device is offered to other calls between pieces, so one item should be short. With
         `blas`, NumPy's matrix products stay on the thread that calls them.
         """
+        if work < _MIN_THREADED_WORK and not blas:
+            task(0, 0, items)
+            self._pause_if_due()
+            return
         workers = min(workers or self.target.threads, items) if work >= _MIN_THREADED_WORK else 1
         spread = workers * _PIECES_PER_THREAD if workers > 1 else 1
         step = max(1, ceil_div(items, max(spread, ceil_div(work, _MAX_PIECE_WORK))))
@@ -103,11 +111,14 @@ class CpuRun:
                     return
 
         while operator.length_hint(starts):
-            if time.monotonic() > self._slice_end:
-                self._checkpoint()
-                self._slice_end = time.monotonic() + SLICE_SECONDS
+            self._pause_if_due()
             with self._blas.limit(limits=1) if blas else contextlib.nullcontext():
                 self._on_workers(take_pieces, workers)
+
+    def _pause_if_due(self) -> None:
+        if time.monotonic() > self._slice_end:
+            self._checkpoint()
+            self._slice_end = time.monotonic() + SLICE_SECONDS
 
     def _on_workers(self, function: Callable[[int], None], workers: int) -> None:
         others = [self._pool.submit(function, worker) for worker in range(1, workers)]

@@ -66,8 +66,8 @@ def _set(cpu: CpuRun, problem: OneHot, x: Array, index: Array, values: Array, y:
 def _run_exchange(
     cpu: CpuRun, problem: OneHot, whole: Array, index: Array, picked: Array, *, put: bool
 ) -> None:
-    index = index.reshape(-1)
-    arrays = as_bits(whole).reshape(-1), index, as_bits(picked).reshape(-1)
+    index = index.ravel()
+    arrays = as_bits(whole).ravel(), index, as_bits(picked).ravel()
     bad_positions = []
 
     def task(worker: int, start: int, stop: int) -> None:

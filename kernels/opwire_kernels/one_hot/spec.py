@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,11 +24,11 @@ class OneHot(Problem):
     axis: int
     result: TensorSpec
 
-    @property
+    @cached_property
     def length(self) -> int:
         return self.x.shape[self.axis]
 
-    @property
+    @cached_property
     def inner(self) -> int:
         return math.prod(self.x.shape[self.axis + 1 :])
 
