@@ -86,8 +86,8 @@ class Attempts:
 
     @contextlib.contextmanager
     def stream(self, stub: Stub, requests: Iterator[bytes]) -> Iterator[Iterator[bytes]]:
-        with _translated(stub):
-            call = stub.stream(requests, timeout=self.remaining, metadata=stub.metadata)
+        with _translated(stub), stub.stream() as method:
+            call = method(requests, timeout=self.remaining, metadata=stub.metadata)
             with self._watching(call):
                 yield call
 

@@ -1,10 +1,12 @@
 """The gRPC channels of one client in one process."""
 
+import contextlib
 import functools
 import json
 import os
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import grpc
@@ -13,6 +15,8 @@ from opwire._endpoint import Endpoint
 from opwire._errors import Error
 from opwire._wire.framing import SERVICE
 
+# On a shared connection an upload starves: its flow-control credit queues behind others' results.
+_MAX_CONNECTIONS = 8
 _OPTIONS = {
     # A forked child must not pick up its parent's connections.
     "grpc.use_local_subchannel_pool": 1,
@@ -33,15 +37,37 @@ _BALANCED_OPTIONS = {
 
 
 class Stub:
-    """A channel whose methods take and give serialized messages."""
+    """The way to one address. Its methods take and give serialized messages."""
 
     def __init__(self, endpoint: Endpoint, replica: str | None) -> None:
         self.address = replica or endpoint.target
         self.metadata = endpoint.metadata
-        self.channel = _open(endpoint, replica)
-        self.unary: Any = functools.cache(self.channel.unary_unary)
-        self.stream: Any = self.channel.stream_stream(f"/{SERVICE}/ExecuteStream")
+        self._open = functools.partial(_open, endpoint, replica)
+        first = self._open()
+        self.unary: Any = functools.cache(first.unary_unary)
+        self._streams = {first: 0}  # How many are in flight on each channel.
+        # A balanced channel has a connection to every replica already.
+        self._max_channels = 1 if endpoint.balanced and replica is None else _MAX_CONNECTIONS
+        self._lock = threading.RLock()
         _live_stubs.add(self)
+
+    @contextlib.contextmanager
+    def stream(self) -> Iterator[Any]:
+        """ExecuteStream, on the connection with the fewest others."""
+        with self._lock:
+            channel = min(self._streams, key=self._streams.__getitem__)
+            if self._streams[channel] and len(self._streams) < self._max_channels:
+                channel = self._open()
+            self._streams[channel] = self._streams.get(channel, 0) + 1
+        try:
+            yield channel.stream_stream(f"/{SERVICE}/ExecuteStream")
+        finally:
+            with self._lock:
+                self._streams[channel] -= 1
+
+    def close(self) -> None:
+        for channel in list(self._streams):
+            channel.close()
 
 
 class Channels:
@@ -74,7 +100,7 @@ class Channels:
             self._closed = True
             stubs, self._stubs = self._stubs, {}
         for stub in stubs.values():
-            stub.channel.close()
+            stub.close()
 
 
 def _open(endpoint: Endpoint, replica: str | None) -> grpc.Channel:

@@ -1,6 +1,8 @@
 """Tensors that are larger than a message."""
 
+import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -58,6 +60,24 @@ def test_an_exception_in_the_progress_callback_ends_the_call(client, fraction):
 
     with pytest.raises(ZeroDivisionError):
         client.with_options(progress=stop).pad(random_bytes(9 << 20), [(0, 0)])
+
+
+def test_streams_in_flight_together_get_a_connection_each(cpu_server, client):
+    def connections():
+        port = cpu_server.addresses["listen"].port
+        held = psutil.Process().net_connections()
+        return {link.laddr for link in held if link.raddr and link.raddr.port == port}
+
+    x, before = random_bytes(4 << 20), connections()
+    for _ in range(3):
+        client.pad(x, [(0, 0)])
+    assert len(connections() - before) == 1
+
+    together = threading.Barrier(3, timeout=60)
+    meeting = client.with_options(progress=lambda done, total: done == total and together.wait())
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: meeting.pad(x, [(0, 0)]), range(3)))
+    assert len(connections() - before) == 3
 
 
 def test_neither_side_copies_a_whole_tensor(client):
