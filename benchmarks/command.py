@@ -47,7 +47,8 @@ def run(groups: Sequence[str], settings: Settings, output: Path) -> int:
     print(report.markdown())
     output.mkdir(parents=True, exist_ok=True)
     # A part of a run must not replace the results of a whole one.
-    stem = output / "-".join([*groups, *([] if settings == FULL else ["partial"])])
+    whole = settings.name == FULL.name and not settings.only.pattern
+    stem = output / "-".join([*groups, *([] if whole else ["partial"])])
     stem.with_suffix(".json").write_text(report.json())
     stem.with_suffix(".md").write_text(report.markdown())
     plot.draw(report, stem.with_suffix(".png"))
