@@ -43,7 +43,7 @@ class CpuDevice(Device[Array]):
     def _allocate(self, spec: TensorSpec, *, lasting: bool) -> Array:
         try:
             if spec.nbytes < _MIN_ALIGNED_BYTES:
-                return np.empty(spec.shape, spec.dtype)
+                return np.ndarray(spec.shape, spec.dtype, np.empty(spec.nbytes, np.uint8))
             block = np.empty(spec.nbytes + _CACHE_LINE, np.uint8)
         except MemoryError as error:
             raise OutOfMemoryError(f"the host could not allocate {spec.nbytes} bytes") from error
