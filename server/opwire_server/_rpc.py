@@ -72,8 +72,7 @@ class Rpcs:
 
     def _observe(self, call: Call, *, routine: bool) -> None:
         self._metrics.record(call)
-        # Soon, not now: the reply then travels while the line is written.
-        asyncio.get_running_loop().call_soon(lambda: log_call(call, routine=routine))
+        log_call(call, routine=routine)
 
     def _record_failure(self, call: Call, error: Exception) -> None:
         if isinstance(error, KernelError):
