@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from opwire_kernels.deform_conv.columns import Chunk
-from opwire_kernels.deform_conv.lanes import LANES, load, store, total, zeros
+from opwire_kernels.deform_conv.lanes import LANES, load, prefetch, store, total, zeros
 from opwire_kernels.devices.jit import helper, kernel
 from opwire_kernels.tensors import Array
 
@@ -26,8 +26,11 @@ Table: TypeAlias = tuple[Array, Array, Array]  # corners, fractions, masks
 
 _ZERO = np.float32(0)
 _ONE = np.float32(1)
+_NOWHERE = np.float32(-2)  # Every corner of this place is outside.
 _at = np.uint64  # An index that numba need not check for a negative value.
 
+_LINE = 16  # Elements in a cache line.
+_POSITIONS_AHEAD = 8
 _STRIPE_BITS = 10
 _GOLDEN_RATIO = 40503  # Of 2**16.
 
@@ -59,45 +62,56 @@ class _Row(NamedTuple):
     stride: int  # From there to the next position's.
 
 
-@kernel
 def locate(shape: Geometry, chunk: Chunk, corners: Array, fractions: Array) -> None:
     """`fractions` arrives holding the offsets."""
-    done = 0
-    while done < chunk.length:  # One line of the output at a time.
-        line, x = divmod(chunk.first + done, shape.output_width)
-        sample, y = divmod(line, shape.output_height)
-        run = min(chunk.length - done, shape.output_width - x)
-        for row in range(shape.groups * shape.taps):
-            group, tap = divmod(row, shape.taps)
-            p, q = divmod(tap, shape.filter_width)
+    _locate(shape, chunk, corners, fractions, fractions[chunk.length :])
+
+
+@kernel
+def _locate(shape: Geometry, chunk: Chunk, corners: Array, downs: Array, rights: Array) -> None:
+    """The vectorised loop runs only if the compiler's check for overlap passes.
+
+    That takes two arrays for the fractions, and rows as the outermost loop.
+    """
+    for row in range(shape.groups * shape.taps):
+        group, tap = divmod(row, shape.taps)
+        p, q = divmod(tap, shape.filter_width)
+        done = 0
+        while done < chunk.length:  # One line of the output at a time.
+            line, x = divmod(chunk.first + done, shape.output_width)
+            sample, y = divmod(line, shape.output_height)
+            run = min(chunk.length - done, shape.output_width - x)
             top = y * shape.stride_y - shape.padding_y + p * shape.dilation_y
             left = x * shape.stride_x - shape.padding_x + q * shape.dilation_x
-            first = row * chunk.length + done
-            downs = fractions[first + row * chunk.length :]
-            rights, starts = downs[chunk.length :], corners[4 * first :]
-            plane = sample * shape.groups + group
+            first, plane = row * chunk.length + done, sample * shape.groups + group
             for i in range(run):
-                u = np.float32(top) + downs[i]
-                v = np.float32(left + i * shape.stride_x) + rights[i]
-                downs[i], rights[i] = _land(shape, plane, u, v, starts, i)
-        done += run
+                at = _at(first + row * chunk.length + i)
+                u = np.float32(top) + downs[at]
+                v = np.float32(left + i * shape.stride_x) + rights[at]
+                starts, (downs[at], rights[at]) = _land(shape, plane, u, v)
+                entry = 4 * (first + i)
+                corners[_at(entry)], corners[_at(entry + 1)] = starts[:2]
+                corners[_at(entry + 2)], corners[_at(entry + 3)] = starts[2:]
+            done += run
 
 
 @helper
-def _land(shape: Geometry, plane: int, u: Any, v: Any, corners: Array, entry: int) -> Any:
-    """Stores the corners of a tap, and returns its fractions."""
-    if not ((u > -1) & (u < shape.height) & (v > -1) & (v < shape.width)):
-        u = v = np.float32(-2)  # Every corner of this place is outside.
+def _land(shape: Geometry, plane: int, u: Any, v: Any) -> Any:
+    """The corners and the fractions of a tap. With no branch in here, `locate` is vectorised."""
+    alive = (u > -1) & (u < shape.height) & (v > -1) & (v < shape.width)
+    u, v = (u if alive else _NOWHERE), (v if alive else _NOWHERE)
     row, column = int(np.floor(u)), int(np.floor(v))
-    first = ((plane * shape.height + row) * shape.width + column) * shape.depth
-    interior = (_at(row) < _at(shape.height - 1)) & (_at(column) < _at(shape.width - 1))
-    for i in range(4):
-        corners[_at(4 * entry + i)] = first + (i // 2 * shape.width + i % 2) * shape.depth
-    if not interior:
-        for i in range(4):
-            if not (0 <= row + i // 2 < shape.height and 0 <= column + i % 2 < shape.width):
-                corners[_at(4 * entry + i)] = shape.outside
-    return u - np.floor(u), v - np.floor(v)
+    upper = ((plane * shape.height + row) * shape.width + column) * shape.depth
+    lower = upper + shape.width * shape.depth
+    top, bottom = _at(row) < _at(shape.height), _at(row + 1) < _at(shape.height)
+    left, right = _at(column) < _at(shape.width), _at(column + 1) < _at(shape.width)
+    starts = (
+        upper if top & left else shape.outside,
+        upper + shape.depth if top & right else shape.outside,
+        lower if bottom & left else shape.outside,
+        lower + shape.depth if bottom & right else shape.outside,
+    )
+    return starts, (u - np.floor(u), v - np.floor(v))
 
 
 @helper
@@ -126,6 +140,13 @@ def _factors(row: _Row, position: int) -> tuple[Any, ...]:
     down, right, mask = row.downs[position], row.rights[position], row.masks[position]
     upper, lower, left = mask * (_ONE - down), mask * down, _ONE - right
     return upper * left, upper * right, lower * left, lower * right
+
+
+@helper
+def _look_ahead(row: _Row, columns: Array, column: int, depth: int) -> None:
+    """Positions lie pages apart in the columns, where the processor does not look by itself."""
+    for c in range(0, depth, _LINE):
+        prefetch(columns, column + _POSITIONS_AHEAD * row.stride + c)
 
 
 @kernel
@@ -192,6 +213,7 @@ def _differentiate_row(row: _Row, images: Array, columns: Array, grads: Any, dep
     for position in range(row.masks.size):
         tap = _corners(row, position), row.downs[position], row.rights[position]
         column = row.column + position * row.stride
+        _look_ahead(row, columns, column, depth)
         wide = zeros(), zeros(), zeros()
         for c in range(0, whole, LANES):
             wide = _add_slopes(wide, load(columns, column + c, zeros()), images, tap, c)
@@ -252,6 +274,7 @@ def _scatter_row(
     whole = depth // LANES * LANES
     for position in range(row.masks.size):
         factors, column = _factors(row, position), row.column + position * row.stride
+        _look_ahead(row, columns, column, depth)
         for i in range(4):
             corner = row.corners[_at(4 * position + i)]
             if corner == outside or not low <= _band_of(corner, bands) < high:

@@ -12,6 +12,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
@@ -78,6 +79,19 @@ def _store(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
     return types.none(array, types.intp, value), generate
 
 
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        reading, nearest_cache, of_data = map(_LANE_NUMBER, (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[_LANE_NUMBER] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, reading, nearest_cache, of_data])
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), generate
+
+
 def _total(typing_context: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (sums,) = arguments
@@ -92,4 +106,5 @@ def _total(typing_context: Any, value: Any) -> Any:
 zeros = intrinsic(_zeros)  # ()
 load = intrinsic(_load)  # (float32 array, index, a value of the wanted type)
 store = intrinsic(_store)  # (float32 array, index, value)
+prefetch = intrinsic(_prefetch)  # (array, index), which may lie beyond the array
 total = intrinsic(_total)  # (lanes): their sum
