@@ -36,7 +36,7 @@ class Job:
         self.failure: Exception | None = None
         self.loop = asyncio.get_running_loop()
         self.finished = asyncio.Event()
-        self.greenlet: Any = None
+        self.greenlet: Any = None  # While it is paused.
 
 
 class Launcher:
@@ -47,6 +47,8 @@ class Launcher:
         self._changed = threading.Condition(threading.Lock())
         self._clock = 0.0
         self._turn_start = 0.0
+        self._job: Job | None = None  # Whose turn it is.
+        self._spare_greenlet: Any = None  # A new one maps memory: a tenth of a small call's time.
         self._stopping = False
         self.stuck = False
         self._unfinished: set[Job] = set()
@@ -117,20 +119,35 @@ class Launcher:
             if not self._queues[account]:
                 del self._queues[account]
         self.progress = self._turn_start = time.monotonic()
-        if job.greenlet is None:
-            job.greenlet = greenlet(self._work)
-        job.greenlet.switch(job)
+        finished = self._advance(job)
         seconds = time.monotonic() - self._turn_start
         job.device_seconds += seconds
         with self._changed:
             account.device_clock += seconds / account.tenant.weight
-            if not job.greenlet.dead:
+            if not finished:
                 self._enqueue(job)
             if not self._queues:  # Time that nobody else wanted is not owed to anyone.
                 self._clock = max(self._clock, account.device_clock)
-        if job.greenlet.dead and not self.stuck:
+        if finished and not self.stuck:
             job.loop.call_soon_threadsafe(job.finished.set)
         return True
+
+    def _advance(self, job: Job) -> bool:
+        """Runs the job until it pauses, or with True until it ends."""
+        if job.greenlet is None:
+            job.greenlet = self._spare_greenlet or greenlet(self._work_on_jobs)
+            self._spare_greenlet = None
+        self._job = job
+        finished: bool = job.greenlet.switch()
+        self._job = None
+        if finished:
+            self._spare_greenlet, job.greenlet = job.greenlet, None
+        return finished
+
+    def _work_on_jobs(self) -> None:
+        while self._job is not None:
+            self._work(self._job)
+            getcurrent().parent.switch(True)
 
     def _work(self, job: Job) -> None:
         try:
@@ -144,7 +161,7 @@ class Launcher:
         self.progress = now = time.monotonic()
         other_tenants = len(self._queues) - (job.account in self._queues)
         if other_tenants or now - self._turn_start >= SLICE_SECONDS:
-            getcurrent().parent.switch()
+            getcurrent().parent.switch(False)
         _raise_if_unwanted(job)
 
 
