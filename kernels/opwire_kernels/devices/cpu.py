@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 from opwire_kernels.algorithms import Target
 from opwire_kernels.devices import host
 from opwire_kernels.devices.base import SLICE_SECONDS, Device, bytes_of
+from opwire_kernels.devices.block_pool import BlockPool
 from opwire_kernels.errors import OutOfMemoryError
 from opwire_kernels.tensors import Array, TensorSpec, ceil_div
 
@@ -23,7 +24,7 @@ from opwire_kernels.tensors import Array, TensorSpec, ceil_div
 Task: TypeAlias = Callable[[int, int, int], object]
 
 _CACHE_LINE = 64
-_MIN_ALIGNED_BYTES = 64 << 10  # Smaller tensors gain less from a whole line than aligning costs.
+_SMALL_BYTES = 64 << 10  # Aligning and counting a smaller tensor costs more than it gains.
 _MIN_THREADED_WORK = 1 << 17  # Below this, waking a thread costs more than it saves.
 _MAX_PIECE_WORK = 1 << 23
 _PIECES_PER_THREAD = 2
@@ -39,12 +40,13 @@ class CpuDevice(Device[Array]):
         # The calling thread is worker 0.
         self._pool = ThreadPoolExecutor(max(1, self.threads - 1), "opwire-cpu")
         self._blas = ThreadpoolController().select(user_api="blas")
+        self._blocks = BlockPool()
 
     def _allocate(self, spec: TensorSpec, *, lasting: bool) -> Array:
         try:
-            if spec.nbytes < _MIN_ALIGNED_BYTES:
+            if spec.nbytes < _SMALL_BYTES and not lasting:
                 return np.ndarray(spec.shape, spec.dtype, np.empty(spec.nbytes, np.uint8))
-            block = np.empty(spec.nbytes + _CACHE_LINE, np.uint8)
+            block = self._blocks.take(spec.nbytes + _CACHE_LINE)
         except MemoryError as error:
             raise OutOfMemoryError(f"the host could not allocate {spec.nbytes} bytes") from error
         start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % _CACHE_LINE
@@ -63,11 +65,13 @@ class CpuDevice(Device[Array]):
         return contextlib.nullcontext(CpuRun(target, self._pool, self._blas, checkpoint))
 
     def release_idle_memory(self) -> None:
+        self._blocks.empty()
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
             trim(0)
 
     def close(self) -> None:
         self._pool.shutdown()
+        self._blocks.empty()
 
 
 class CpuRun:
