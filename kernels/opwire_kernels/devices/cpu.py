@@ -40,13 +40,13 @@ class CpuDevice(Device[Array]):
         # The calling thread is worker 0.
         self._pool = ThreadPoolExecutor(max(1, self.threads - 1), "opwire-cpu")
         self._blas = ThreadpoolController().select(user_api="blas")
-        self._blocks = BlockPool()
+        self._block_pool = BlockPool()
 
     def _allocate(self, spec: TensorSpec, *, lasting: bool) -> Array:
         try:
             if spec.nbytes < _SMALL_BYTES and not lasting:
                 return np.ndarray(spec.shape, spec.dtype, np.empty(spec.nbytes, np.uint8))
-            block = self._blocks.take(spec.nbytes + _CACHE_LINE)
+            block = self._block_pool.take(spec.nbytes + _CACHE_LINE)
         except MemoryError as error:
             raise OutOfMemoryError(f"the host could not allocate {spec.nbytes} bytes") from error
         start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % _CACHE_LINE
@@ -65,13 +65,13 @@ class CpuDevice(Device[Array]):
         return contextlib.nullcontext(CpuRun(target, self._pool, self._blas, checkpoint))
 
     def release_idle_memory(self) -> None:
-        self._blocks.empty()
+        self._block_pool.empty()
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
             trim(0)
 
     def close(self) -> None:
         self._pool.shutdown()
-        self._blocks.empty()
+        self._block_pool.empty()
 
 
 class CpuRun:
