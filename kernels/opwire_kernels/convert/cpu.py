@@ -18,7 +18,7 @@ def _cast(cpu: CpuRun, problem: Cast, x: Array, y: Array) -> None:
         copy(cpu, y, x)
         return
     source, target = ((_words(array, 1), CAST_DTYPES.index(array.dtype)) for array in (x, y))
-    arguments = *source, *target, *problem.coefficients
+    arguments = *source, *target, problem.coefficients
     cpu.parallel(lambda _, start, stop: cast_elements(start, stop, *arguments), x.size, x.size)
 
 

@@ -11,7 +11,7 @@ from opwire_kernels.deform_conv.columns import Chunk
 from opwire_kernels.deform_conv.cpu_tiling import Pass, Slot, plan_tiles, split_workspace
 from opwire_kernels.deform_conv.spec import DeformConv, wants_tap_grads, wants_x_grad
 from opwire_kernels.devices.cpu import CpuRun
-from opwire_kernels.devices.jit import numeric
+from opwire_kernels.devices.floats import numeric
 from opwire_kernels.tensors import Array, TensorSpec, ceil_div
 
 _TURN_WORK = 1 << 28  # What one slot adds to its filter gradient before threads meet.

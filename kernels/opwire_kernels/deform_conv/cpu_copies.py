@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from opwire_kernels.devices.jit import kernel, narrow, widen
+from opwire_kernels.devices.floats import narrow, widen
+from opwire_kernels.devices.jit import kernel
 from opwire_kernels.tensors import Array, ceil_div
 
 _BLOCK_ROWS = 16

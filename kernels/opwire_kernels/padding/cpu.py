@@ -5,7 +5,7 @@ import numpy as np
 from opwire_kernels.algorithms import Algorithm
 from opwire_kernels.devices.copying import copy
 from opwire_kernels.devices.cpu import CpuRun
-from opwire_kernels.devices.jit import numeric
+from opwire_kernels.devices.floats import numeric
 from opwire_kernels.padding.cpu_backward import fold_borders, gather_rows
 from opwire_kernels.padding.cpu_forward import pad_rows
 from opwire_kernels.padding.folding import Fold, Folding, sum_dtype

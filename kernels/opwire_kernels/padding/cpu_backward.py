@@ -4,7 +4,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opwire_kernels.devices.jit import helper, kernel, narrow, widen
+from opwire_kernels.devices.floats import narrow, widen
+from opwire_kernels.devices.jit import helper, kernel
 from opwire_kernels.tensors import Array
 
 _Axis: TypeAlias = tuple[int, int, int]

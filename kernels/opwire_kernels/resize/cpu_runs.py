@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opwire_kernels.devices.jit import helper, narrow, widen
+from opwire_kernels.devices.floats import narrow, widen
+from opwire_kernels.devices.jit import helper
 from opwire_kernels.resize.simd import LANES, Pointer, copy, pointer, reinterpret, weigher
 from opwire_kernels.resize.spec import DTYPES
 from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, INT8

@@ -14,6 +14,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from opwire_kernels.devices.floats import converts_float16
+
 Pointer: TypeAlias = Any
 
 LANES = 8
@@ -83,7 +85,7 @@ def transpose_block(
 
 
 def weigher(vectors: int, lanes: int = LANES) -> Callable[..., None]:
-    """Makes `weigh(sums, source, band)` for `vectors * lanes` neighbours in a `jit.numeric` source.
+    """Makes `weigh(sums, source, band)` for `vectors * lanes` neighbours in a `numeric` source.
 
     `band` is (stride, weights, count, scale, onto). The sum of `count` weighted runs, `stride`
     apart, is added to `sums` if `onto` is set, and else replaces them.
@@ -152,10 +154,13 @@ def _widen(builder: Any, elements: Any, dtype: Any) -> Any:
         return elements
     if dtype.bitwidth == 8:
         return (builder.sitofp if dtype.signed else builder.uitofp)(elements, floats)
+    if dtype == numba.uint16 and converts_float16():
+        halves = ir.VectorType(ir.HalfType(), elements.type.count)
+        return builder.fpext(builder.bitcast(elements, halves), floats)
     bits = builder.shl(builder.zext(elements, ints), ints(16))
     if dtype == numba.int16:  # A bfloat16 is the upper half of a float.
         return builder.bitcast(bits, floats)
-    # A float16, by hand: LLVM's own conversion needs a library on some processors.
+    # A float16, by hand.
     magnitude = builder.lshr(builder.and_(bits, ints(0x7FFF0000)), ints(3))
     normal = builder.add(magnitude, ints((127 - 15) << 23))
     non_finite = builder.or_(magnitude, ints(0x7F800000))

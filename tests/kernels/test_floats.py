@@ -1,9 +1,13 @@
+import subprocess
+import sys
+
 import numba
 import numpy as np
 import pytest
 
-from opwire_kernels.devices.jit import narrow, numeric, widen
+from opwire_kernels.devices.floats import narrow, numeric, widen
 from opwire_kernels.tensors import BFLOAT16, FLOAT16
+from tests.support.servers import ROOT, child_environment
 
 
 @numba.njit
@@ -38,3 +42,19 @@ def test_sixteen_bit_floats_convert_as_numpy_does(dtype):
     narrowed = np.empty(floats.size, dtype)
     narrow_all(floats, numeric(narrowed))
     assert_same_numbers(narrowed, floats.astype(dtype))
+
+
+def test_a_processor_without_float16_instructions_converts_alike():
+    tests = [
+        f"{__file__}::test_sixteen_bit_floats_convert_as_numpy_does[float16]",
+        "tests/kernels/resize/test_values.py::test_every_sixteen_bit_value_survives_a_sum[cpu-float16]",
+    ]
+    finished = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", *tests],
+        env=child_environment(NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=""),
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert "2 passed" in finished.stdout, finished.stdout + finished.stderr
