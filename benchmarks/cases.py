@@ -7,9 +7,9 @@ from typing import Self
 
 from benchmarks.report import Target
 from benchmarks.settings import Sizes, shape_name
-from benchmarks.workloads import batch_conv, one_hot, padding, resize
+from benchmarks.workloads import batch_conv, convert, one_hot, padding, resize
 from benchmarks.workloads.base import Workload
-from opwire_kernels.tensors import DType, Shape
+from opwire_kernels.tensors import FLOAT16, FLOAT32, UINT8, DType, Shape
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,28 @@ def gradient_cases(sizes: Sizes, dtype: DType) -> Iterator[Case]:
         yield on_floats("pad gradient", padding.gradient, sizes.features, dtype, mode)
     for shape in sizes.scores:
         yield on_floats("one-hot gradient", one_hot.gradient, shape, dtype)
+
+
+def conversion_cases(sizes: Sizes) -> Iterator[Case]:
+    height, width, colours = sizes.frame
+    frame, planes, features = (1, *sizes.frame), (1, colours, height, width), sizes.features
+    for shape, dtype, result in (
+        (frame, UINT8, FLOAT32),
+        (frame, FLOAT32, UINT8),
+        (features, FLOAT32, FLOAT16),
+        (features, FLOAT16, FLOAT32),
+    ):
+        name = f"cast to {result}, {dtype} {shape_name(shape)}"
+        yield Case(name, partial(convert.cast, shape, dtype, result))
+    for shape, dtype, source, target in (
+        (frame, UINT8, "NHWC", "NCHW"),
+        (planes, UINT8, "NCHW", "NHWC"),
+        (features, UINT8, "NCHW", "NCHW4"),
+        (features, UINT8, "NCHW", "NHWC"),
+        (features, FLOAT32, "NCHW", "NHWC"),
+    ):
+        name = f"relayout, {source} to {target}, {dtype} {shape_name(shape)}"
+        yield Case(name, partial(convert.relayout, shape, dtype, source, target))
 
 
 def batch_conv_cases(sizes: Sizes, peer_dtype: DType) -> Iterator[Case]:

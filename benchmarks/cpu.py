@@ -21,6 +21,7 @@ TARGETS = (
     TORCH_MEAN := Target("CPU resize, pad, one-hot / torch", 1.2, rule="geometric mean at least"),
     TORCH_WORST := Target("CPU resize, pad, one-hot / torch", 0.7),
     OPENCV_MEAN := Target("CPU resize / OpenCV", 0.7, rule="geometric mean at least"),
+    CONVERSIONS := Target("CPU cast, relayout / torch", 0.7),
     BATCH_CONV := Target("CPU int8 batch convolution / torch float32", 0.8),
     GOOD_DEFAULT := Target("CPU default algorithm's time / the best's", 1.1, rule="at most"),
 )
@@ -50,5 +51,7 @@ def _cases(sizes: Sizes) -> Iterator[cases.Case]:
     ):
         opencv = {"OpenCV": [OPENCV_MEAN]} if case.name.startswith("resize") else {}
         yield case.towards({"torch": [TORCH_MEAN, TORCH_WORST], **opencv})
+    for case in cases.conversion_cases(sizes):
+        yield case.towards({"torch": [CONVERSIONS]})
     for case in cases.batch_conv_cases(sizes, FLOAT32):
         yield case.towards({"torch": [BATCH_CONV]})

@@ -17,6 +17,7 @@ TARGETS = (
     BANDWIDTH := Target("GPU pad and upsampling bandwidth / a device copy", 0.7),
     TORCH_WORST := Target("GPU resize, pad, one-hot / torch", 1),
     FLOAT16_GRADIENTS := Target("GPU float16 resize, pad, one-hot gradients / torch", 2),
+    CONVERSIONS := Target("GPU cast, relayout / torch", 1),
     BATCH_CONV := Target("GPU int8 batch convolution / torch float16", 2),
     GOOD_DEFAULT := Target("GPU default algorithm's time / the best's", 1.1, rule="at most"),
 )
@@ -54,6 +55,8 @@ def _kernel_cases(sizes: Sizes) -> Iterator[cases.Case]:
         yield case.towards({"torch": [TORCH_WORST]})
     for case in cases.gradient_cases(sizes, FLOAT16):
         yield case.towards({"torch": [TORCH_WORST, FLOAT16_GRADIENTS]})
+    for case in cases.conversion_cases(sizes):
+        yield case.towards({"torch": [CONVERSIONS]})
     for case in cases.batch_conv_cases(sizes, FLOAT16):
         yield case.towards({"torch": [BATCH_CONV]})
 
