@@ -15,7 +15,6 @@ from threadpoolctl import ThreadpoolController
 from opwire_kernels.algorithms import Target
 from opwire_kernels.devices import host
 from opwire_kernels.devices.base import SLICE_SECONDS, Device, bytes_of
-from opwire_kernels.devices.block_pool import BlockPool
 from opwire_kernels.errors import OutOfMemoryError
 from opwire_kernels.tensors import Array, TensorSpec, ceil_div
 
@@ -24,7 +23,7 @@ from opwire_kernels.tensors import Array, TensorSpec, ceil_div
 Task: TypeAlias = Callable[[int, int, int], object]
 
 _CACHE_LINE = 64
-_SMALL_BYTES = 64 << 10  # Aligning and counting a smaller tensor costs more than it gains.
+_MIN_ALIGNED_BYTES = 64 << 10  # Smaller tensors gain less from a whole line than aligning costs.
 _MIN_THREADED_WORK = 1 << 17  # Below this, waking a thread costs more than it saves.
 _MAX_PIECE_WORK = 1 << 23
 _PIECES_PER_THREAD = 2
@@ -40,13 +39,12 @@ class CpuDevice(Device[Array]):
         # The calling thread is worker 0.
         self._pool = ThreadPoolExecutor(max(1, self.threads - 1), "opwire-cpu")
         self._blas = ThreadpoolController().select(user_api="blas")
-        self._block_pool = BlockPool()
 
     def _allocate(self, spec: TensorSpec, *, lasting: bool) -> Array:
         try:
-            if spec.nbytes < _SMALL_BYTES and not lasting:
+            if spec.nbytes < _MIN_ALIGNED_BYTES:
                 return np.ndarray(spec.shape, spec.dtype, np.empty(spec.nbytes, np.uint8))
-            block = self._block_pool.take(spec.nbytes + _CACHE_LINE)
+            block = np.empty(spec.nbytes + _CACHE_LINE, np.uint8)
         except MemoryError as error:
             raise OutOfMemoryError(f"the host could not allocate {spec.nbytes} bytes") from error
         start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % _CACHE_LINE
@@ -65,13 +63,11 @@ class CpuDevice(Device[Array]):
         return contextlib.nullcontext(CpuRun(target, self._pool, self._blas, checkpoint))
 
     def release_idle_memory(self) -> None:
-        self._block_pool.empty()
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
             trim(0)
 
     def close(self) -> None:
         self._pool.shutdown()
-        self._block_pool.empty()
 
 
 class CpuRun:
