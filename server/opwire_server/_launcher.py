@@ -6,6 +6,7 @@ with no thread of its own, and with CUDA's per-thread state unchanged.
 
 import asyncio
 import contextlib
+import contextvars
 import threading
 import time
 import traceback
@@ -104,6 +105,8 @@ class Launcher:
     def _serve(self) -> None:
         while self._take_turn():
             pass
+        if self._spare_greenlet:
+            self._spare_greenlet.switch()  # With no job it ends. Suspended, it is never freed.
 
     def _take_turn(self) -> bool:
         with self._changed:
@@ -133,7 +136,7 @@ class Launcher:
         return True
 
     def _advance(self, job: Job) -> bool:
-        """Runs the job until it pauses, or with True until it ends."""
+        """Runs the job until it pauses or ends, and returns whether it has ended."""
         if job.greenlet is None:
             job.greenlet = self._spare_greenlet or greenlet(self._work_on_jobs)
             self._spare_greenlet = None
@@ -146,7 +149,7 @@ class Launcher:
 
     def _work_on_jobs(self) -> None:
         while self._job is not None:
-            self._work(self._job)
+            contextvars.Context().run(self._work, self._job)  # Nothing carries over between jobs.
             getcurrent().parent.switch(True)
 
     def _work(self, job: Job) -> None:

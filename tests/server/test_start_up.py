@@ -1,8 +1,10 @@
 import dataclasses
+import gc
 import socket
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +14,7 @@ import opwire
 import opwire_server
 from opwire._cli import main as opwire_command
 from opwire_kernels.selfcheck import withdraw_wrong_algorithms
-from tests.support.servers import ServerProcess, child_environment, running
+from tests.support.servers import ServerProcess, child_environment, running, wait_until
 
 X = np.arange(4, dtype=np.float32)
 
@@ -68,6 +70,14 @@ def test_embedded_serves_inside_its_block_only():
         assert gpu.pad([1, 2], [(1, 0)]).tolist() == [0, 1, 2]
     with pytest.raises(opwire.Unavailable):
         gpu.info()
+
+
+def test_a_stopped_server_leaves_no_launcher_behind():
+    with running() as server, opwire.Client(server.address) as gpu:
+        gpu.pad([1], [(1, 0)])
+        launcher = weakref.ref(server.pipeline.launcher)
+    del server
+    wait_until(lambda: (gc.collect(), launcher() is None)[1], seconds=5)
 
 
 def test_calls_wait_for_the_check_while_health_fails():
