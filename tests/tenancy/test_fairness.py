@@ -1,6 +1,5 @@
 """These check orders, not times: the launcher's clock moves only when an operator runs."""
 
-import collections
 import threading
 import types
 
@@ -83,11 +82,13 @@ def test_a_long_graph_lets_a_short_call_pass(lab, hold_device, other):
 def test_calls_that_arrive_together_do_not_all_finish_last(lab, hold_device):
     lab.start()
     turnstile, ann = hold_device(), lab.client("ann")
-    calls = [lab.pool.submit(chain, ann, ANN + number, 4) for number in range(8)]
+    calls = [lab.pool.submit(chain, ann, ANN, 4)]
+    wait_until(lambda: turnstile.lengths)  # The clock has moved, so no other call is as old.
+    calls += [lab.pool.submit(chain, ann, ANN + number, 4) for number in range(1, 8)]
     wait_for_jobs(lab, 8)
     turnstile.open.set()
     assert all(call.result().size for call in calls)
-    assert 4 in collections.Counter(turnstile.lengths[:9]).values()
+    assert turnstile.lengths[:9].count(ANN) == 4
 
 
 def test_a_long_operator_lets_another_tenant_pass(lab, monkeypatch):
