@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set, ValuesView
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -52,8 +52,9 @@ class Step:
             if isinstance(value, Keep):
                 raise InvalidArgument(f"{step}: {name} is a keep(...); only run() takes those")
             if isinstance(value, Value) and value._step.graph is not graph:
+                owner = "a graph" if graph is None else "another graph"
                 raise InvalidArgument(
-                    f"{step}: {name} is a Value of another graph; pass it to that graph's methods"
+                    f"{step}: {name} is a Value of {owner}; pass it to that graph's methods"
                 )
         return step
 
@@ -118,6 +119,10 @@ class Recorder(Operators[Operand, Value, tuple[Value, Value, Value]]):
 
     def _wanted(self, values: Any) -> tuple[list[Any], bool]:
         """What `run` or `plan` was given, as a list, and whether it was one."""
+        if isinstance(values, Mapping | Set | ValuesView | Iterator):
+            raise InvalidArgument(
+                f"values is a {type(values).__name__}; it must be a value, or a list of them"
+            )
         several = isinstance(values, list | tuple)
         wanted = list(values) if several else [values]
         for entry in wanted:

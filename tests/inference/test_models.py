@@ -153,7 +153,7 @@ PAD = request_for("pad", x=ROW, pad_width=[[1, 0]])
         (request_for("pad", x=ROW, pad_width=[[2, 0]], mode="reflect"), "reflect"),
         (request_for("pad", x=ROW, pad_width=[[1, 0]], mode=[1]), "mode is [1]; it must be one of"),
         (request_for("resize", x=IMAGE, size={"height": 1}), "size is {'height': 1}"),
-        (request_for("cast", x=ROW, dtype="FP16"), "dtype is 'FP16'; it must be one of 'float32'"),
+        (request_for("cast", x=ROW, dtype="FP16"), "dtype is 'FP16'; it must be a NumPy dtype"),
         ({**PAD, "outputs": [{"name": "output"}]}, "'output' is no output; they are y"),
         ({**PAD, "raw_input_contents": [bytes(7)]}, "pad: x came with 7 bytes"),
         ({**PAD, "raw_input_contents": [bytes(8)] * 2}, "has 2 entries for 1 inputs"),

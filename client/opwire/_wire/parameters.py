@@ -156,8 +156,10 @@ def _encoder(field: Any) -> tuple[_Encoder, str]:
         return _MESSAGE_ENCODERS[field.message_type.name]
     if field.enum_type is not None:
         codes = {name: code for code, name in _enum_names(field.enum_type).items()}
-        spell = _dtype_name if field.enum_type.name == "DataType" else lambda name: name
-        return _setter(lambda value: codes[spell(value)]), f"one of {', '.join(map(repr, codes))}"
+        if field.enum_type.name == "DataType":  # Its operator says which of them it takes.
+            needed = "a NumPy dtype of numbers or its name, such as 'float16'"
+            return _setter(lambda value: codes[_dtype_name(value)]), needed
+        return _setter(codes.__getitem__), f"one of {', '.join(map(repr, codes))}"
     if field.type == FieldDescriptor.TYPE_INT64 and not field.has_presence:
         return _set_integers, "a sequence of 64-bit integers"
     return _SCALAR_ENCODERS[field.type]
