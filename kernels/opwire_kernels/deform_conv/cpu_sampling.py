@@ -29,7 +29,7 @@ _ONE = np.float32(1)
 _NOWHERE = np.float32(-2)  # Every corner of this place is outside.
 _at = np.uint64  # An index that numba need not check for a negative value.
 
-_LINE = 16  # Elements in a cache line.
+_CACHE_LINE = 16  # In elements.
 _POSITIONS_AHEAD = 8
 _STRIPE_BITS = 10
 _GOLDEN_RATIO = 40503  # Of 2**16.
@@ -97,7 +97,7 @@ def _locate(shape: Geometry, chunk: Chunk, corners: Array, downs: Array, rights:
 
 @helper
 def _land(shape: Geometry, plane: int, u: Any, v: Any) -> Any:
-    """The corners and the fractions of a tap. With no branch in here, `locate` is vectorised."""
+    """The corners and the fractions of a tap. With no branch in here, `_locate` is vectorised."""
     alive = (u > -1) & (u < shape.height) & (v > -1) & (v < shape.width)
     u, v = (u if alive else _NOWHERE), (v if alive else _NOWHERE)
     row, column = int(np.floor(u)), int(np.floor(v))
@@ -145,7 +145,7 @@ def _factors(row: _Row, position: int) -> tuple[Any, ...]:
 @helper
 def _look_ahead(row: _Row, columns: Array, column: int, depth: int) -> None:
     """Positions lie pages apart in the columns, where the processor does not look by itself."""
-    for c in range(0, depth, _LINE):
+    for c in range(0, depth, _CACHE_LINE):
         prefetch(columns, column + _POSITIONS_AHEAD * row.stride + c)
 
 

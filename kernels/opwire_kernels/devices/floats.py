@@ -77,8 +77,8 @@ def _narrow_float16(value: Any, array: Any) -> Any:
     return np.uint16(half | (_u32(bits & _SIGN) >> _u32(16)))
 
 
-def converts_float16() -> bool:
-    """Elsewhere LLVM may call a library function instead, which numba cannot link."""
+def has_float16_instructions() -> bool:
+    """Without them LLVM converts by calling a library function, which numba cannot link."""
     _, _, features = cpu_target.target_context.codegen().magic_tuple()
     return "+f16c" in features.split(",")
 
@@ -133,20 +133,15 @@ def _narrow_native(value: Any, array: Any) -> Any:
 
 
 def _select_widen(value: Any) -> Any:
-    special = {
-        numba.uint16: _widen_float16_in_hardware if converts_float16() else _widen_float16,
-        numba.int16: _widen_bfloat16,
-        numba.float64: _widen_float64,
-    }
-    return special.get(value, _widen_native)
+    if value == numba.uint16:
+        return _widen_float16_in_hardware if has_float16_instructions() else _widen_float16
+    return {numba.int16: _widen_bfloat16, numba.float64: _widen_float64}.get(value, _widen_native)
 
 
 def _select_narrow(value: Any, array: Any) -> Any:
-    special = {
-        numba.uint16: _narrow_float16_in_hardware if converts_float16() else _narrow_float16,
-        numba.int16: _narrow_bfloat16,
-    }
-    return special.get(array.dtype, _narrow_native)
+    if array.dtype == numba.uint16:
+        return _narrow_float16_in_hardware if has_float16_instructions() else _narrow_float16
+    return _narrow_bfloat16 if array.dtype == numba.int16 else _narrow_native
 
 
 overload(widen, jit_options={"forceinline": True})(_select_widen)

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from opwire_kernels.devices.floats import converts_float16
+from opwire_kernels.devices.floats import has_float16_instructions
 
 Pointer: TypeAlias = Any
 
@@ -154,7 +154,7 @@ def _widen(builder: Any, elements: Any, dtype: Any) -> Any:
         return elements
     if dtype.bitwidth == 8:
         return (builder.sitofp if dtype.signed else builder.uitofp)(elements, floats)
-    if dtype == numba.uint16 and converts_float16():
+    if dtype == numba.uint16 and has_float16_instructions():
         halves = ir.VectorType(ir.HalfType(), elements.type.count)
         return builder.fpext(builder.bitcast(elements, halves), floats)
     bits = builder.shl(builder.zext(elements, ints), ints(16))
