@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numba
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from opwire_kernels.devices import host
 
@@ -21,8 +22,16 @@ def describe() -> dict[str, str]:
         "load before the run": f"{os.getloadavg()[0]:.1f}",
         "Python": platform.python_version(),
         "NumPy": np.__version__,
+        "BLAS": _blas(),
         "numba": numba.__version__,
     }
+
+
+def _blas() -> str:
+    """Its choice of kernels can halve the time of a matrix product."""
+    fields = "internal_api", "version", "architecture"
+    found = (library for library in threadpool_info() if library["user_api"] == "blas")
+    return "; ".join(" ".join(filter(None, map(library.get, fields))) for library in found)
 
 
 def _processor() -> str:

@@ -1,10 +1,8 @@
 """Changes of dtype and of layout, against torch.
 
-torch writes into tensors made beforehand: at these sizes its allocator can take far longer than its
-kernels.
+torch's results come from NumPy's allocator, as opwire's do. At these sizes its own can take far
+longer than its kernels.
 """
-
-import functools
 
 import numpy as np
 import torch
@@ -29,9 +27,10 @@ def cast(shape: Shape, dtype: DType, target: DType, device: str) -> Workload:
     theirs = resident(x, device)
     scale = 1 / _WHITE if dtype == UINT8 else _WHITE if target == UINT8 else 1
 
-    y, scaled = resident(np.empty(shape, target), device), torch.empty_like(theirs)
+    scaled = torch.empty_like(theirs)
 
     def step() -> torch.Tensor:
+        y = _empty(shape, target, device)
         if target == UINT8:
             return y.copy_(torch.mul(theirs, scale, out=scaled).round_().clamp_(0, _WHITE))
         return y.copy_(theirs).mul_(scale) if dtype == UINT8 else y.copy_(theirs)
@@ -44,7 +43,13 @@ def relayout(shape: Shape, dtype: DType, source: str, target: str, device: str) 
     x = _values(shape, dtype)
     view = _VIEWS[source, target](resident(x, device))
     call = Call("relayout", {"x": x, "source": source, "target": target})
-    return Workload([call], [Way("torch", [functools.partial(view.contiguous().copy_, view)])])
+    return Workload([call], [Way("torch", [lambda: _empty(view.shape, dtype, device).copy_(view)])])
+
+
+def _empty(shape: Shape, dtype: DType, device: str) -> torch.Tensor:
+    if device == "cpu":
+        return torch.from_numpy(np.empty(shape, dtype))
+    return torch.empty(shape, dtype=getattr(torch, dtype.name), device=device)
 
 
 def _values(shape: Shape, dtype: DType) -> Array:
