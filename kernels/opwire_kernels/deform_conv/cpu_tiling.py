@@ -11,11 +11,11 @@ from opwire_kernels.deform_conv.spec import DeformConv, wants_x_grad
 from opwire_kernels.tensors import FLOAT32, INT64, Array, TensorSpec, ceil_div, spec
 
 _TILE_BYTES = 1 << 20  # With less, the time goes to Python.
-_TILE_LENGTH = 480  # With fewer positions, BLAS spends its time on repacking the weights.
+_TILE_LENGTH = 512  # With fewer positions, BLAS spends its time on repacking the weights.
 _SHORT_TILE = 32  # Rather than go below this to meet a budget, use fewer threads.
 _MAX_TILE_WORK = 1 << 30
 _LOADED_BYTES = 1 << 20  # Small images are loaded together, up to this much for each thread.
-_TILES_PER_SCATTER = 4  # For each thread. Threads wait for each other around a scatter.
+_TILES_PER_SCATTER = 2  # For each thread. Threads wait for each other around a scatter.
 
 _Tensor = TypeVar("_Tensor")
 
