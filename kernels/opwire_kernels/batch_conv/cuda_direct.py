@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opwire_kernels.algorithms import Algorithm, Target
-from opwire_kernels.batch_conv.cuda_launch import geometry_struct, launch_in_slices, output_struct
+from opwire_kernels.batch_conv.cuda_launch import geometry_struct, output_struct
 from opwire_kernels.batch_conv.spec import BatchConv
 from opwire_kernels.devices.gpu import BLOCK, GpuRun, GpuTensor
 from opwire_kernels.devices.kernel import Module, divisor, instance, struct
@@ -124,7 +124,7 @@ def _run(
     blocks = ceil_div(division.threads_per_part * division.parts, BLOCK)
     block_work = BLOCK * _PIXELS * _CHANNELS * division.part_depth
     arguments = x, weight, bias, z, y, partial_sums, *division.structs
-    launch_in_slices(gpu, kernel, blocks, BLOCK, block_work, *arguments)
+    gpu.launch_in_slices(kernel, blocks, BLOCK, block_work, *arguments)
     if partial_sums is not None:
         kernel = MODULE.kernel("finish_parts", y.dtype, problem.sum_dtype)
         sizes = y.size, division.parts, divisor(problem.window.output_pixels)

@@ -1,12 +1,9 @@
 """What the launches of both CUDA modules share."""
 
-from typing import Any
-
 import numpy as np
 
 from opwire_kernels.batch_conv.spec import ACTIVATIONS, BatchConv
-from opwire_kernels.devices.gpu import GpuRun
-from opwire_kernels.devices.kernel import Kernel, divisor, struct
+from opwire_kernels.devices.kernel import divisor, struct
 
 
 def geometry_struct(problem: BatchConv) -> np.void:
@@ -32,14 +29,3 @@ def output_struct(problem: BatchConv) -> np.void:
         z_scale=problem.scales.z,
         out_scale=problem.scales.out,
     )
-
-
-def launch_in_slices(
-    gpu: GpuRun, kernel: Kernel, blocks: int, threads: int, block_work: int, *arguments: Any
-) -> None:
-    """The kernel's first parameter is the number of its slice's first block."""
-    step = max(1, gpu.SLICE_WORK // block_work)
-    for first in range(0, blocks, step):
-        count = min(step, blocks - first)
-        gpu.launch(kernel, count, threads, first, *arguments)
-        gpu.account(count * block_work)

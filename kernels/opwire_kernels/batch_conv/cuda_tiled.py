@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opwire_kernels.algorithms import Algorithm, Target
-from opwire_kernels.batch_conv.cuda_launch import geometry_struct, launch_in_slices, output_struct
+from opwire_kernels.batch_conv.cuda_launch import geometry_struct, output_struct
 from opwire_kernels.batch_conv.spec import BatchConv
 from opwire_kernels.devices.gpu import GpuRun, GpuTensor
 from opwire_kernels.devices.kernel import Module, divisor, instance, struct
@@ -183,7 +183,7 @@ def _run(
             tabulate = MODULE.kernel("tabulate_offsets")
             gpu.launch(tabulate, count * window.taps, _TILE_PIXELS, table, first, image)
         blocks = count * blocks_per_tile
-        launch_in_slices(gpu, kernel, blocks, _TILE_THREADS, block_work, first, *arguments)
+        gpu.launch_in_slices(kernel, blocks, _TILE_THREADS, block_work, first, *arguments)
 
 
 def _algorithm(

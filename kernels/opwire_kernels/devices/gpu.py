@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import DTypeLike
 
 from opwire_kernels.algorithms import Target
@@ -21,6 +23,10 @@ Dimensions: TypeAlias = tuple[int, int, int]
 
 BLOCK = 256  # Threads in a block of `launch_over`; common.cuh has the same number.
 VECTOR_BYTES = 16
+MAX_CACHED_BYTES = 1 << 20  # In the tables of one key of `GpuRun.cached`.
+
+_CACHE_BYTES = 32 << 20
+_CACHE_ENTRIES = 256
 
 
 class Allocation(Protocol):
@@ -92,6 +98,12 @@ class Gpu(Device[GpuTensor]):
 
     kind = "cuda"
 
+    @functools.cached_property
+    def tables(self) -> LRUCache[Hashable, tuple[GpuTensor, ...]]:
+        """What `GpuRun.cached` keeps."""
+        least = _CACHE_BYTES // _CACHE_ENTRIES
+        return LRUCache(_CACHE_BYTES, lambda tables: max(least, sum(t.nbytes for t in tables)))
+
     @abstractmethod
     def launch(
         self,
@@ -148,6 +160,37 @@ class GpuRun:
     def launch_over(self, kernel: Kernel, threads: int, *arguments: Any) -> None:
         """At least `threads` threads, in blocks of BLOCK along x, which no tensor can outgrow."""
         self.launch(kernel, ceil_div(threads, BLOCK), BLOCK, *arguments)
+
+    def launch_in_slices(
+        self,
+        kernel: Kernel,
+        blocks: int,
+        threads: int,
+        block_work: int,
+        *arguments: Any,
+        shared: int = 0,
+    ) -> None:
+        """The kernel's first parameter is the number of its slice's first block."""
+        first = 0
+        while first < blocks:
+            count = min(max(1, self.SLICE_WORK // block_work), blocks - first)
+            self.launch(kernel, count, threads, first, *arguments, shared=shared)
+            self.account(count * block_work)
+            first += count
+
+    def cached(
+        self, key: Hashable, specs: Sequence[TensorSpec], make: Callable[..., None]
+    ) -> tuple[GpuTensor, ...]:
+        """Small tables that depend on `key` alone. `make(*tables)` queues what fills them.
+
+        They are the device's, and not workspace, so they may take MAX_CACHED_BYTES at most.
+        """
+        tables = self._gpu.tables.get(key)
+        if tables is None:
+            tables = tuple(map(self._gpu.allocate, specs))
+            make(*tables)
+            self._gpu.tables[key] = tables  # Only now: `make` may be paused, or abandoned.
+        return tables
 
     def fill(self, tensor: GpuTensor, byte: int) -> None:
         if tensor.size:
