@@ -21,6 +21,7 @@ PIP_INSTALL := .venv/bin/python -m pip install --quiet --constraint constraints.
 needs = $(if $(OWN_VENV),$(addprefix $(MARKS)/,$(1)))
 SERVER := $(call needs,extra-$(or $(CUDA_EXTRA),server))
 TESTING := $(SERVER) $(call needs,group-test $(if $(CUDA_EXTRA),,group-nvrtc))
+CONFORMING := $(if $(filter sass,$(DEVICE)),$(TESTING),$(SERVER))
 GPU_CHECKING := $(if $(CUDA_EXTRA),$(TESTING) $(call needs,group-peers),$(SERVER))
 
 RUN := PYTHONPATH=".:client:server:kernels$${PYTHONPATH:+:$$PYTHONPATH}" "$(PYTHON)"
@@ -31,8 +32,8 @@ CPP_SOURCES = $(shell find kernels tests \
 # Passes a variable on as a flag: $(call flag,--image,$(IMAGE)).
 flag = $(if $(2),$(1) '$(subst ','\'',$(2))')
 
-.PHONY: help demo serve test test-large test-install peers conformance stress cluster-check bench \
-	gpu-check wheels image-check lint format protos
+.PHONY: help demo serve test test-large test-install peers conformance kernel-costs stress \
+	cluster-check bench gpu-check wheels image-check lint format protos
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -55,8 +56,11 @@ test-install: $(TESTING) $(call needs,group-lint) ## Install opwire as users do,
 
 peers: $(call needs,group-peers) ## Install torch, torchvision and OpenCV for the tests
 
-conformance: $(SERVER) ## Run reference cases: CASES=folder [DEVICE=cpu|emulated|cuda]
+conformance: $(CONFORMING) ## Run reference cases: CASES=folder [DEVICE=cpu|emulated|sass|cuda]
 	$(RUN) -m tests.conformance "$(or $(CASES),$(error name a folder: CASES=folder))" $(DEVICE)
+
+kernel-costs: $(TESTING) ## Count what the kernels cost, against their ceilings [ARGS=flags]
+	$(RUN) -m tests.sass.costs $(ARGS)
 
 stress: $(TESTING) ## Load a server with many tenants, some of them unruly [ARGS=flags]
 	$(RUN) -m tests.stress $(ARGS)
