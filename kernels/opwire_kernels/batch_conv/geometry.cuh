@@ -3,16 +3,6 @@
 
 #include "devices/common.cuh"
 
-// Hides where a pointer came from. Otherwise the compiler works it out again at every guarded load.
-template <class T>
-__device__ __forceinline__ const T* settled(const T* pointer) {
-#ifdef __CUDACC_RTC__
-  asm("" : "+l"(pointer));
-  __builtin_assume(__isGlobal(pointer));
-#endif
-  return pointer;
-}
-
 // Along one axis, tap k of output o reads the image at origin + o * stride + k * step.
 struct Walk {
   i64 origin, stride, step;

@@ -129,6 +129,35 @@ struct Divisor {
   }
 };
 
+// A cheaper Divisor, for numbers below 2^31. Python's `short_divisor` fills it in.
+struct ShortDivisor {
+  i32 value;
+  u32 multiplier;
+  i32 shift;
+
+  __device__ __forceinline__ i32 quotient(i32 number) const {
+    return i32((u32(u64(u32(number)) * multiplier >> 32) + u32(number)) >> shift);
+  }
+
+  __device__ __forceinline__ i32 peel(i32& number) const {
+    const i32 whole = quotient(number);
+    const i32 remainder = number - whole * value;
+    number = whole;
+    return remainder;
+  }
+};
+
+// Hides how a pointer to global memory was computed, so that the compiler keeps it in registers.
+// Otherwise it computes the pointer again at every guarded access.
+template <class T>
+__device__ __forceinline__ T* settled(T* pointer) {
+#ifdef __CUDACC_RTC__
+  asm("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+#endif
+  return pointer;
+}
+
 // Every lane gets the sum over its group of LANES neighbours. The whole warp must call it.
 template <int LANES = WARP, class T>
 __device__ __forceinline__ T warp_sum(T value) {

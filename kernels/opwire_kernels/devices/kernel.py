@@ -92,3 +92,11 @@ def divisor(value: int) -> np.void:
     shift = (value - 1).bit_length()
     multiplier = (((1 << shift) - value) << 64) // value + 1
     return struct(value=value, multiplier=np.uint64(multiplier), shift=shift)
+
+
+@functools.lru_cache(maxsize=1024)
+def short_divisor(value: int) -> np.void:
+    """The `ShortDivisor` of common.cuh."""
+    shift = (value - 1).bit_length()
+    multiplier = (((1 << shift) - value) << 32) // value + 1
+    return struct(value=np.int32(value), multiplier=np.uint32(multiplier), shift=np.int32(shift))

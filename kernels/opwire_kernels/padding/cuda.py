@@ -7,7 +7,7 @@ import numpy as np
 
 from opwire_kernels.algorithms import Algorithm, Target
 from opwire_kernels.devices.gpu import BLOCK, VECTOR_BYTES, GpuRun, GpuTensor
-from opwire_kernels.devices.kernel import Module, divisor, instance, struct
+from opwire_kernels.devices.kernel import Module, divisor, instance, short_divisor, struct
 from opwire_kernels.padding.folding import Folding, sum_dtype
 from opwire_kernels.padding.geometry import Axis, Rows
 from opwire_kernels.padding.spec import Pad, PadBackward, Padding
@@ -70,11 +70,7 @@ def _axis(index: DType, axis: Axis) -> np.void:
 
 
 def _divisor(index: DType, value: int) -> np.void:
-    if index == INT64:
-        return divisor(value)
-    shift = (value - 1).bit_length()
-    multiplier = (((1 << shift) - value) << 32) // value + 1
-    return struct(value=np.int32(value), multiplier=np.uint32(multiplier), shift=np.int32(shift))
+    return divisor(value) if index == INT64 else short_divisor(value)
 
 
 @functools.lru_cache(maxsize=256)

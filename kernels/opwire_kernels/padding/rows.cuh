@@ -16,20 +16,6 @@ constexpr int PER_VECTOR = VECTOR_BYTES / sizeof(T);
 
 enum class Mode : i32 { CONSTANT, REPLICATE, REFLECT };
 
-// A Divisor for numbers below 2^31.
-struct ShortDivisor {
-  i32 value;
-  u32 multiplier;
-  i32 shift;
-
-  __device__ __forceinline__ i32 peel(i32& number) const {
-    const i32 whole = i32((u32(u64(u32(number)) * multiplier >> 32) + u32(number)) >> shift);
-    const i32 remainder = number - whole * value;
-    number = whole;
-    return remainder;
-  }
-};
-
 template <class Index>
 struct DivisorFor {
   using type = Divisor;
