@@ -43,5 +43,5 @@ def test_constraints_pin_every_requirement_by_name_and_version_only():
     ]
     required = [Requirement(text) for texts in lists for text in texts if isinstance(text, str)]
     for requirement in required:
-        if requirement.name not in ("opwire", "cuda-toolkit"):
+        if requirement.name != "opwire":
             assert versions[canonicalize_name(requirement.name)] in requirement.specifier

@@ -1,20 +1,19 @@
-"""Compiles `.cu` files to machine code. It needs no driver, so CI checks what servers load."""
+"""Compiles `.cu` files to machine code. It needs no driver, so CI checks what servers load.
 
+NVRTC is called directly. CuPy's binding takes the newest NVRTC that the process has loaded, which
+after `import torch` may be one whose machine code the driver cannot load.
+"""
+
+import ctypes
 import hashlib
 import json
-import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from opwire_kernels.caches import cache_folder
+from opwire_kernels.devices import cuda_install
 from opwire_kernels.devices.kernel import SOURCE_ROOT, Module
-
-# CuPy's import fails when it cannot make its own cache folder.
-os.environ.setdefault("CUPY_CACHE_DIR", str(cache_folder() / "cupy"))
-
-from cuda.pathfinder import find_nvidia_header_directory
-from cupy.cuda import nvrtc
 
 
 class CompileError(RuntimeError):
@@ -32,6 +31,12 @@ class Cubin:
         return self.path.read_bytes()
 
 
+def version() -> tuple[int, int]:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    _call("Version", ctypes.byref(major), ctypes.byref(minor))
+    return major.value, minor.value
+
+
 def compile_module(module: Module, compute_capability: int) -> Cubin:
     options = [
         "--std=c++17",
@@ -39,7 +44,7 @@ def compile_module(module: Module, compute_capability: int) -> Cubin:
         "--ptxas-options=-v",
     ]
     texts = [path.read_text(encoding="utf-8") for path in module.sources()]
-    identity = repr((nvrtc.getVersion(), options, module.kernels, texts))
+    identity = repr((version(), options, module.kernels, texts))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:32]
     path = cache_folder() / "cubin" / f"{module.path.stem}-{digest}.cubin"
     record = path.with_suffix(".json")
@@ -51,23 +56,46 @@ def compile_module(module: Module, compute_capability: int) -> Cubin:
 
 
 def _compile(module: Module, source: str, options: list[str]) -> tuple[bytes, dict[str, str], str]:
-    headers = find_nvidia_header_directory("cudart")
-    if headers is None:
-        raise CompileError("the CUDA headers are missing; install opwire[cuda12] or opwire[cuda13]")
-    includes = [f"--include-path={folder}" for folder in (SOURCE_ROOT, headers)]
-    program = nvrtc.createProgram(source, module.path.name, [], [])
+    folders = SOURCE_ROOT, cuda_install.header_folder()
+    flags = [flag.encode() for flag in (*options, *(f"--include-path={f}" for f in folders))]
+    program, file = ctypes.c_void_p(), module.path.name
+    _call("CreateProgram", ctypes.byref(program), source.encode(), file.encode(), 0, None, None)
     try:
         for name in module.kernels:
-            nvrtc.addNameExpression(program, name)
+            _call("AddNameExpression", program, name.encode())
         try:
-            nvrtc.compileProgram(program, options + includes)
-        except nvrtc.NVRTCError as error:
-            raise CompileError(f"{module.path.name}:\n{nvrtc.getProgramLog(program)}") from error
-        symbols = {name: nvrtc.getLoweredName(program, name) for name in module.kernels}
-        # CuPy drops the last byte, a zero, as if this were a C string.
-        return nvrtc.getCUBIN(program) + b"\0", symbols, nvrtc.getProgramLog(program)
+            _call("CompileProgram", program, len(flags), (ctypes.c_char_p * len(flags))(*flags))
+        except CompileError as error:
+            raise CompileError(f"{file}:\n{_log(program)}") from error
+        symbols = {name: _symbol(program, name) for name in module.kernels}
+        return _output(program, "CUBIN"), symbols, _log(program)
     finally:
-        nvrtc.destroyProgram(program)
+        _call("DestroyProgram", ctypes.byref(program))
+
+
+def _symbol(program: ctypes.c_void_p, kernel: str) -> str:
+    symbol = ctypes.c_char_p()
+    _call("GetLoweredName", program, kernel.encode(), ctypes.byref(symbol))
+    return ctypes.string_at(symbol).decode()
+
+
+def _log(program: ctypes.c_void_p) -> str:
+    return _output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+
+
+def _output(program: ctypes.c_void_p, kind: str) -> bytes:
+    size = ctypes.c_size_t()
+    _call(f"Get{kind}Size", program, ctypes.byref(size))
+    buffer = ctypes.create_string_buffer(size.value)
+    _call(f"Get{kind}", program, buffer)
+    return buffer.raw
+
+
+def _call(function: str, *arguments: object) -> None:
+    nvrtc = cuda_install.library("nvrtc")
+    if status := getattr(nvrtc, f"nvrtc{function}")(*arguments):
+        nvrtc.nvrtcGetErrorString.restype = ctypes.c_char_p
+        raise CompileError(f"nvrtc{function}: {nvrtc.nvrtcGetErrorString(status).decode()}")
 
 
 def _write_whole(path: Path, data: bytes) -> None:

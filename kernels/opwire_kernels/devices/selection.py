@@ -1,5 +1,6 @@
 """Opens the device that a user names."""
 
+import importlib.metadata
 import logging
 from typing import Any
 
@@ -27,9 +28,25 @@ def open_device(name: str) -> Device[Any]:
 
 def _open_cuda(index: int) -> Device[Any]:
     try:
+        from opwire_kernels.devices import cuda_install
+
+        cuda_install.check(index)
         from opwire_kernels.devices.cupy_gpu import CupyGpu
     except ImportError as error:
         raise DeviceUnavailableError(
-            f"CuPy cannot be imported ({error}); install opwire[cuda12] or opwire[cuda13]"
+            f"CuPy cannot be imported ({error}); {_how_to_get_cupy()}"
         ) from error
+    except DeviceUnavailableError as error:
+        raise DeviceUnavailableError(f"cuda:{index} cannot be opened: {error}") from error
     return CupyGpu(index)
+
+
+def _how_to_get_cupy() -> str:
+    """CuPy's builds share their files. Adding or removing a second one can break the first."""
+    advice = "install opwire[cuda12] or opwire[cuda13]"
+    builds = [
+        name
+        for name in ("cupy-cuda12x", "cupy-cuda13x")
+        if any(importlib.metadata.distributions(name=name))
+    ]
+    return f"`pip uninstall {' '.join(builds)}`, then {advice}" if builds else advice
