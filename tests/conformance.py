@@ -1,6 +1,6 @@
 """Runs a folder of reference cases through a client and a server, with every algorithm.
 
-    python -m tests.conformance FOLDER [cpu|emulated|cuda]
+    python -m tests.conformance FOLDER [cpu|emulated|sass|cuda]
 
 docs/testing.md describes the folder's format.
 """
@@ -92,7 +92,8 @@ def run_folder(folder, device, check=withdraw_wrong_algorithms):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("device", nargs="?", default="cpu", choices=["cpu", "emulated", "cuda"])
+    devices = ["cpu", "emulated", "sass", "cuda"]
+    parser.add_argument("device", nargs="?", default="cpu", choices=devices)
     flags = parser.parse_args()
     if not (flags.folder / "cases.json").is_file():
         parser.error(f"{flags.folder} has no cases.json")

@@ -29,6 +29,11 @@ def emulated():
 
 
 @pytest.fixture(scope="session")
+def sass():
+    return Backend("sass")
+
+
+@pytest.fixture(scope="session")
 def cuda():
     return Backend("cuda")
 

@@ -7,6 +7,13 @@ from opwire_kernels.algorithms import Options
 from tests.support.cases import cases_by_family
 
 FAMILIES = cases_by_family()
+_WATCHED = ("emulated", "sass")  # These devices tell which kernels ran.
+
+
+@pytest.fixture(params=["cpu", *_WATCHED, pytest.param("cuda", marks=pytest.mark.gpu)])
+def backend(request):
+    """The usual devices, and the interpreter of machine code, which is too slow for most tests."""
+    return request.getfixturevalue(request.param)
 
 
 def _operators(family):
@@ -57,7 +64,7 @@ def test_every_operator_has_cases():
 def test_cases_pass_and_run_every_kernel_on_several_blocks(backend, family):
     calls = [(str(case), case.operator, case.arguments()) for case in FAMILIES[family]]
     grids = _check_all(backend, family, calls)
-    if backend.name == "emulated":
+    if backend.name in _WATCHED:
         assert {kernel for kernel, blocks in grids.items() if blocks > 1} >= _kernels(family)
 
 
@@ -71,5 +78,5 @@ def test_probes_pass_and_reach_every_kernel(backend, family):
     for _, operator, call in calls:
         backend.plan(operator, Options(algorithm="naive"), **call)
     grids = _check_all(backend, family, calls)
-    if backend.name == "emulated":
+    if backend.name in _WATCHED:
         assert set(grids) >= _kernels(family)

@@ -16,6 +16,7 @@ from opwire_kernels.families import operators
 from opwire_kernels.tensors import spec
 from opwire_kernels.tolerance import EXACT
 from tests.emulator.device import EmulatedGpu
+from tests.sass.device import SassGpu
 
 _GUARD = 256
 _POISON = 0xFF
@@ -50,12 +51,23 @@ def cuda_device():
         pytest.skip(f"no GPU: {error}")
 
 
+def sass_device():
+    """Skips the test where the tools for machine code are missing."""
+    try:
+        return SassGpu()
+    except DeviceUnavailableError as error:
+        pytest.skip(str(error))
+
+
+_DEVICES = {"cpu": GuardedCpu, "emulated": EmulatedGpu, "sass": sass_device, "cuda": cuda_device}
+
+
 class Backend:
     """Calls take the client's arguments as keywords: `backend.run("pad", x=x, pad_width=...)`."""
 
     def __init__(self, name):
         self.name = name
-        self.device = {"cpu": GuardedCpu, "emulated": EmulatedGpu, "cuda": cuda_device}[name]()
+        self.device = _DEVICES[name]()
         self.engine = Engine(self.device)
 
     def plan(self, operator, options=None, **arguments):

@@ -1,12 +1,10 @@
 """Reads what NVRTC made of the kernels."""
 
-import functools
-import importlib.metadata
 import re
-import shutil
-import subprocess
 
 import pytest
+
+from tests.sass.cubin import disassemble, find_nvdisasm
 
 ARCHITECTURES = (75, 80, 90)
 
@@ -32,19 +30,10 @@ def resources(module, architecture):
     return {name: found[symbol] for name, symbol in compiled.symbols.items()}
 
 
-@functools.cache
 def assembly(module, architecture):
     """Kernel name -> its SASS."""
     compiled = cubin(module, architecture)
-    text = subprocess.check_output([_nvdisasm(), "--print-code", compiled.path], text=True)
-    _, *parts = re.split(r"^\s*\.section\s+\.text\.([^,\s]+).*$", text, flags=re.MULTILINE)
-    sections = dict(zip(parts[::2], parts[1::2], strict=True))
+    if not find_nvdisasm():
+        pytest.skip("nvdisasm is not installed")
+    sections = disassemble(compiled.code)
     return {name: sections[symbol] for name, symbol in compiled.symbols.items()}
-
-
-def _nvdisasm():
-    try:
-        files = importlib.metadata.files("nvidia-cuda-nvdisasm")
-    except importlib.metadata.PackageNotFoundError:
-        return shutil.which("nvdisasm") or pytest.skip("nvdisasm is not installed")
-    return next(file.locate() for file in files if file.name == "nvdisasm")

@@ -15,6 +15,7 @@ from opwire_server._embedded import serving
 from opwire_server._server import Server
 from opwire_server._settings import read_settings
 from tests.emulator.device import EmulatedGpu
+from tests.sass.device import SassGpu
 
 ROOT = Path(__file__).parents[2]
 _SOURCES = [ROOT, ROOT / "client", ROOT / "server", ROOT / "kernels"]
@@ -25,7 +26,8 @@ def skip_check(engine):
 
 
 def new_device(name):
-    return {"cpu": CpuDevice, "emulated": EmulatedGpu}.get(name, lambda: open_device(name))()
+    devices = {"cpu": CpuDevice, "emulated": EmulatedGpu, "sass": SassGpu}
+    return devices[name]() if name in devices else open_device(name)
 
 
 @contextlib.contextmanager
