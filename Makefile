@@ -71,9 +71,9 @@ cluster-check: $(TESTING) ## Check deploy/ and the stock clients [CASES=folder]
 bench: $(SERVER) $(call needs,group-peers) ## Run the benchmarks [ARGS=flags]
 	$(RUN) -m benchmarks $(ARGS)
 
-gpu-check: $(GPU_CHECKING) ## Check a real GPU [STEPS= CASES= PYTHON= WHEELS=]
-	@$(RUN) -m tools.gpu_check $(call flag,--steps,$(STEPS)) $(call flag,--cases,$(CASES)) \
-		$(call flag,--wheels,$(WHEELS)) $(ARGS)
+gpu-check: $(GPU_CHECKING) ## Check a real GPU [STEPS= CASES= PYTHON= WHEELS= OUT=]
+	@"$(PYTHON)" -m tools.gpu_check $(call flag,--steps,$(STEPS)) $(call flag,--cases,$(CASES)) \
+		$(call flag,--wheels,$(WHEELS)) $(call flag,--out,$(OUT)) $(ARGS)
 
 wheels: $(call needs,pip) ## Download what gpu-check needs offline [WHEELS=folder]
 	"$(PYTHON)" -m pip download --quiet --constraint constraints.txt --group offline --no-deps \

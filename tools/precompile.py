@@ -18,6 +18,7 @@ def compile_for_gpus(architectures: list[int]) -> None:
     jobs = list(itertools.product(range(len(cuda_modules())), architectures))
     with ProcessPoolExecutor() as pool:
         list(pool.map(_compile_module, jobs))
+    print(f"{sum(len(module.kernels) for module in cuda_modules())} kernels are compiled")
 
 
 def _compile_module(job: tuple[int, int]) -> None:
