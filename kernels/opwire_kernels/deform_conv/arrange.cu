@@ -6,13 +6,16 @@ constexpr int TILE = STEPS * BLOCK;
 constexpr int BLOCK_BITS = 8;
 static_assert(BLOCK == 1 << BLOCK_BITS);
 
-template <class T>
-__device__ __forceinline__ float to_float(T value) {
-  // Which NaN an atomic sum ends on depends on the order of its terms.
-  if constexpr (same_type<T, double>) {
-    if (value != value) return __uint_as_float(0x7fc00000u);
+template <class To, class From>
+__device__ __forceinline__ To convert(From value) {
+  if constexpr (same_type<To, From>) {
+    return value;
+  } else if constexpr (same_type<From, double>) {
+    // Which NaN an atomic sum ends on depends on the order of its terms.
+    return narrow<To>(value == value ? float(value) : __uint_as_float(0x7fc00000u));
+  } else {
+    return narrow<To>(widen(value));
   }
-  return float(widen(value));
 }
 
 // Evenly spaced elements of a tensor, of which a thread takes the first `count`, up to STEPS.
@@ -21,27 +24,30 @@ struct Walk {
   i64 stride;
   int count;
 
-  template <class T>
-  __device__ __forceinline__ Vector<float, STEPS> read(const T* source) const {
-    T loaded[STEPS] = {};
-    source += start;
+  // Calls `visit(i, element)` for each.
+  template <class T, class Visit>
+  __device__ __forceinline__ void over(T* tensor, Visit visit) const {
+    T* element = tensor + start;
 #pragma unroll
-    for (int i = 0; i < STEPS; ++i, source += stride) {
-      if (i < count) loaded[i] = *source;
+    for (int i = 0; i < STEPS; ++i, element += stride) {
+      element = settled(element);
+      if (i < count) visit(i, *element);
     }
-    Vector<float, STEPS> values;
+  }
+
+  template <class To, class From>
+  __device__ __forceinline__ Vector<To, STEPS> read(const From* source) const {
+    From loaded[STEPS] = {};
+    over(source, [&](int i, const From& element) { loaded[i] = element; });
+    Vector<To, STEPS> values;
 #pragma unroll
-    for (int i = 0; i < STEPS; ++i) values[i] = to_float(loaded[i]);
+    for (int i = 0; i < STEPS; ++i) values[i] = convert<To>(loaded[i]);
     return values;
   }
 
-  template <class T>
-  __device__ __forceinline__ void write(T* target, const Vector<float, STEPS>& values) const {
-    target += start;
-#pragma unroll
-    for (int i = 0; i < STEPS; ++i, target += stride) {
-      if (i < count) *target = narrow<T>(values[i]);
-    }
+  template <class To, class From>
+  __device__ __forceinline__ void write(To* target, const Vector<From, STEPS>& values) const {
+    over(target, [&](int i, To& element) { element = convert<To>(values[i]); });
   }
 };
 
@@ -68,22 +74,27 @@ struct Share {
 template <class From, class To>
 __global__ void __launch_bounds__(BLOCK)
     transpose(const From* __restrict__ source, To* __restrict__ target, i64 rows, i64 columns,
-              Divisor tiles_down, Divisor tiles_across, int row_bits, int column_bits) {
-  __shared__ float tile[TILE + TILE / WARP];
-  // A gap after every 32 elements spreads a column over the banks.
-  const auto cell = [&](u32 index) -> float& { return tile[index + index / WARP]; };
-  i64 matrix = blockIdx.x;
-  const i64 left = tiles_across.peel(matrix) << column_bits;
-  const i64 top = tiles_down.peel(matrix) << row_bits;
+              ShortDivisor tiles_down, ShortDivisor tiles_across, int row_bits, int column_bits) {
+  struct alignas(4) Cell {  // One to a bank, whatever the type.
+    To value;
+  };
+  __shared__ Cell tile[TILE + BLOCK];
+  // A gap after each row spreads the columns that a warp reads over the banks.
+  const int pitch = (1 << column_bits) + max(1, WARP >> row_bits);
+  int matrix = blockIdx.x;
+  const i64 left = i64(tiles_across.peel(matrix)) << column_bits;
+  const i64 top = i64(tiles_down.peel(matrix)) << row_bits;
   const Share in(column_bits), out(row_bits);
 
-  Vector<float, STEPS> values = in.walk(matrix, rows, columns, top, left).read(source);
+  Vector<To, STEPS> values = in.walk(matrix, rows, columns, top, left).read<To>(source);
 #pragma unroll
-  for (int i = 0; i < STEPS; ++i) cell(i * BLOCK + threadIdx.x) = values[i];
+  for (int i = 0; i < STEPS; ++i) {
+    tile[(in.row + i * in.row_step) * pitch + in.column].value = values[i];
+  }
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < STEPS; ++i) {
-    values[i] = cell((out.column << column_bits) + out.row + i * out.row_step);
+    values[i] = tile[out.column * pitch + out.row + i * out.row_step].value;
   }
   out.walk(matrix, columns, rows, left, top).write(target, values);
 }
@@ -117,7 +128,7 @@ template <class T, class Column>
 __global__ void __launch_bounds__(BLOCK)
     pack(const T* __restrict__ grad, Column* __restrict__ matrix, Positions positions) {
   const Channels channels = positions.of_this_thread();
-  channels.packed.write(matrix, channels.whole.read(grad));
+  channels.packed.write(matrix, channels.whole.read<Column>(grad));
 }
 
 // `bias` may be null.
@@ -126,9 +137,9 @@ __global__ void __launch_bounds__(BLOCK)
     unpack(const float* __restrict__ matrix, const T* __restrict__ bias, T* __restrict__ y,
            Positions positions) {
   const Channels channels = positions.of_this_thread();
-  Vector<float, STEPS> sums = channels.packed.read(matrix);
+  Vector<float, STEPS> sums = channels.packed.read<float>(matrix);
   if (bias) {
-    const Vector<float, STEPS> terms = channels.bias.read(bias);
+    const Vector<float, STEPS> terms = channels.bias.read<float>(bias);
 #pragma unroll
     for (int i = 0; i < STEPS; ++i) sums[i] += terms[i];
   }

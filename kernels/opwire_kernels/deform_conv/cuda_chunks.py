@@ -1,6 +1,7 @@
 """How much of a call the GPU takes at once, and the workspace that this needs."""
 
 import enum
+import functools
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -46,6 +47,7 @@ def pitch_of(length: int) -> int:
     return length if length < _MIN_PADDED_ROW else round_up(length, _ROW_MULTIPLE)
 
 
+@functools.lru_cache(maxsize=256)
 def plan_chunks(kind: Pass, problem: DeformConv, target: Target) -> Chunking:
     """Takes whole samples if the budget allows, and else a part of one."""
 

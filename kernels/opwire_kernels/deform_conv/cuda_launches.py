@@ -1,26 +1,23 @@
 """The CUDA kernels of deformable convolution, and a function that launches each."""
 
+import functools
 import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opwire_kernels.deform_conv.columns import Chunk
+from opwire_kernels.deform_conv.cuda_taps import TapLayout, layout_of_taps
 from opwire_kernels.deform_conv.spec import DTYPES, DeformConv
-from opwire_kernels.devices.gpu import BLOCK, VECTOR_BYTES, GpuRun, GpuTensor, vector_width
-from opwire_kernels.devices.kernel import Kernel, Module, divisor, instance, struct
-from opwire_kernels.tensors import FLOAT32, FLOAT64, ceil_div, round_up
-from opwire_kernels.window import Window
+from opwire_kernels.devices.gpu import BLOCK, VECTOR_BYTES, GpuRun, GpuTensor
+from opwire_kernels.devices.kernel import Kernel, Module, divisor, instance, short_divisor, struct
+from opwire_kernels.tensors import FLOAT32, FLOAT64, INT32, INT64, ceil_div
 
 # As in the sources.
-_RUN = 32
 _TILE_BITS = 11
 _STEPS = 8
 
 _MIN_SIDE_BITS = 3  # So that the other side of a tile is no longer than a block.
-_MAX_TEAM = 32
-_MAX_WIDE_TEAM = 8  # So many vectors fill a cache line.
-_VECTORS_PER_THREAD = 8  # Enough to dwarf the locating, and few enough to leave many blocks.
 _FIRST_WITH_VECTOR_ATOMICS = 90
 
 _WIDENED = list(dict.fromkeys((dtype, column) for dtype in DTYPES for column in (dtype, FLOAT32)))
@@ -28,16 +25,16 @@ _SUMMED = list(itertools.product(DTYPES, (FLOAT32, FLOAT64)))
 
 _SAMPLE = Module(
     "deform_conv/sample.cu",
-    [instance("sample_columns", *types, 1) for types in _WIDENED],
+    [instance("sample_columns", *types, 1, INT64) for types in _WIDENED],
     wide=[
-        instance("sample_columns", dtype, column, VECTOR_BYTES // column.itemsize)
+        instance("sample_columns", dtype, column, VECTOR_BYTES // column.itemsize, INT32)
         for dtype, column in _WIDENED
     ],
 )
 _SPREAD = Module(
     "deform_conv/spread.cu",
-    [instance("spread_columns", *types, 1) for types in _SUMMED],
-    wide=[instance("spread_columns", dtype, FLOAT32, 4) for dtype in DTYPES],
+    [instance("spread_columns", *types, 1, INT64) for types in _SUMMED],
+    wide=[instance("spread_columns", dtype, FLOAT32, 4, INT32) for dtype in DTYPES],
 )
 _ARRANGE = Module(
     "deform_conv/arrange.cu",
@@ -74,22 +71,11 @@ def term_bits(problem: DeformConv) -> int:
 class Launcher:
     def __init__(self, gpu: GpuRun, problem: DeformConv) -> None:
         self._gpu, self._problem = gpu, problem
-        window = problem.window
-        self._geometry = struct(
-            vertical=_axis(window, 0),
-            horizontal=_axis(window, 1),
-            filter_width=divisor(window.filter[1]),
-            taps=divisor(window.taps),
-            output_width=divisor(window.output[1]),
-            output_pixels=divisor(window.output_pixels),
-            groups=divisor(problem.deformable_groups),
-            depth=problem.depth,
-        )
 
     def sample_columns(self, chunk: Chunk, sources: Sources, columns: GpuTensor) -> None:
-        width = vector_width(columns.dtype, self._problem.depth)
-        kernel = _SAMPLE.kernel("sample_columns", self._problem.dtype, columns.dtype, width)
-        self._over_taps(kernel, chunk, width, *sources, columns)
+        layout = layout_of_taps(self._problem, chunk, VECTOR_BYTES // columns.dtype.itemsize)
+        types = self._problem.dtype, columns.dtype, layout.width, layout.index_type
+        self._over_taps(_SAMPLE.kernel("sample_columns", *types), layout, *sources, columns)
 
     def spread_columns(
         self, chunk: Chunk, sources: Sources, columns: GpuTensor, gradients: Gradients
@@ -98,23 +84,18 @@ class Launcher:
         # Scalar atomics fill whole sectors only if neighbouring threads take neighbouring channels.
         vector_atomics = self._gpu.target.compute_capability >= _FIRST_WITH_VECTOR_ATOMICS
         wide = sum_type == FLOAT32 and (vector_atomics or gradients.sums is None)
-        width = vector_width(FLOAT32, self._problem.depth) if wide else 1
-        kernel = _SPREAD.kernel("spread_columns", self._problem.dtype, sum_type, width)
+        layout = layout_of_taps(self._problem, chunk, 4 if wide else 1)
+        types = self._problem.dtype, sum_type, layout.width, layout.index_type
         headroom = 3.0 * 2 ** max(2, term_bits(self._problem))
-        self._over_taps(kernel, chunk, width, *sources, columns, *gradients, headroom)
+        kernel = _SPREAD.kernel("spread_columns", *types)
+        self._over_taps(kernel, layout, *sources, columns, *gradients, headroom)
 
     def transpose(
         self, source: GpuTensor, target: GpuTensor, count: int, rows: int, columns: int
     ) -> None:
-        column_bits = min(max((columns - 1).bit_length(), _MIN_SIDE_BITS), _TILE_BITS // 2)
-        row_bits = min(max((rows - 1).bit_length(), _MIN_SIDE_BITS), _TILE_BITS - column_bits)
-        column_bits = _TILE_BITS - row_bits
-        down, across = ceil_div(rows, 1 << row_bits), ceil_div(columns, 1 << column_bits)
-        tiles = divisor(down), divisor(across), np.int32(row_bits), np.int32(column_bits)
+        tiles, tiling = _tiling(rows, columns)
         kernel = _ARRANGE.kernel("transpose", source.dtype, target.dtype)
-        self._gpu.launch(
-            kernel, count * down * across, BLOCK, source, target, rows, columns, *tiles
-        )
+        self._gpu.launch(kernel, count * tiles, BLOCK, source, target, *tiling)
         self._gpu.account(count * rows * columns)
 
     def pack(self, chunk: Chunk, grad: GpuTensor, matrix: GpuTensor) -> None:
@@ -123,42 +104,33 @@ class Launcher:
     def unpack(self, chunk: Chunk, matrix: GpuTensor, bias: GpuTensor | None, y: GpuTensor) -> None:
         self._over_outputs(_ARRANGE.kernel("unpack", y.dtype), chunk, matrix, bias, y)
 
-    def _over_taps(self, kernel: Kernel, chunk: Chunk, width: int, *arguments: Any) -> None:
-        problem = self._problem
-        teams = _teams(problem.depth, width)
-        taps = round_up(chunk.length, _RUN) * problem.mask_channels
-        blocks = ceil_div(taps, int(teams["block_taps"]))
-        layout = self._geometry, struct(**chunk._asdict()), teams
-        self._gpu.launch(kernel, blocks, BLOCK, *arguments, *layout)
-        self._gpu.account(chunk.length * problem.sampling_work)
+    def _over_taps(self, kernel: Kernel, layout: TapLayout, *arguments: Any) -> None:
+        self._gpu.launch(kernel, layout.blocks, BLOCK, *arguments, *layout.structs)
+        self._gpu.account(layout.work)
 
     def _over_outputs(self, kernel: Kernel, chunk: Chunk, *tensors: GpuTensor | None) -> None:
-        problem = self._problem
-        positions = struct(
-            first=chunk.first,
-            length=divisor(chunk.length),
-            pitch=chunk.pitch,
-            channels=problem.out_channels,
-            pixels=divisor(problem.window.output_pixels),
-        )
-        threads = chunk.length * ceil_div(problem.out_channels, _STEPS)
-        self._gpu.launch_over(kernel, threads, *tensors, positions)
+        channels, pixels = self._problem.out_channels, self._problem.window.output_pixels
+        threads = chunk.length * ceil_div(channels, _STEPS)
+        self._gpu.launch_over(kernel, threads, *tensors, _positions(chunk, channels, pixels))
 
 
-def _teams(depth: int, width: int) -> np.void:
-    vectors = depth // width
-    size = min(1 << (vectors - 1).bit_length(), _MAX_TEAM if width == 1 else _MAX_WIDE_TEAM)
-    turns = min(size, ceil_div(_VECTORS_PER_THREAD * size, vectors))
-    return struct(bits=np.int32(size.bit_length() - 1), block_taps=np.int32(BLOCK // size * turns))
+@functools.lru_cache(maxsize=1024)
+def _tiling(rows: int, columns: int) -> tuple[int, tuple[np.generic, ...]]:
+    """The tiles in one matrix, and the arguments of `transpose` that follow its tensors."""
+    column_bits = min(max((columns - 1).bit_length(), _MIN_SIDE_BITS), _TILE_BITS // 2)
+    row_bits = min(max((rows - 1).bit_length(), _MIN_SIDE_BITS), _TILE_BITS - column_bits)
+    column_bits = _TILE_BITS - row_bits
+    down, across = ceil_div(rows, 1 << row_bits), ceil_div(columns, 1 << column_bits)
+    sizes = np.int64(rows), np.int64(columns), short_divisor(down), short_divisor(across)
+    return down * across, (*sizes, np.int32(row_bits), np.int32(column_bits))
 
 
-def _axis(window: Window, axis: int) -> np.void:
-    length = window.input[axis]
-    limit = np.float32(length)
+@functools.lru_cache(maxsize=1024)
+def _positions(chunk: Chunk, channels: int, pixels: int) -> np.void:
     return struct(
-        length=length,
-        stride=window.stride[axis],
-        padding=window.padding[axis],
-        dilation=window.dilation[axis],
-        limit=limit if int(limit) >= length else np.nextafter(limit, np.float32(np.inf)),
+        first=chunk.first,
+        length=divisor(chunk.length),
+        pitch=chunk.pitch,
+        channels=channels,
+        pixels=divisor(pixels),
     )

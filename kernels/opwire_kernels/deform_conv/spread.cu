@@ -43,17 +43,12 @@ __device__ __forceinline__ void scatter(double* sums, u32* peaks, float headroom
 
 // Sums over channels of the gradient times the sample, and times its two slopes.
 struct TapGradient {
-  float sample = 0.f, down = 0.f, right = 0.f;
+  float sample, down, right;
 
+  // The tap lies `a` below its first corner, and `b` to the right.
   template <class T, int N>
-  __device__ __forceinline__ void add(const Tap& tap, const Geometry& shape, const T* channels,
+  __device__ __forceinline__ void add(const Corners<T, N>& corners, float a, float b,
                                       const Vector<float, N>& grad) {
-    Vector<T, N> corners[4];
-#pragma unroll
-    for (int corner = 0; corner < 4; ++corner) {
-      corners[corner] = tap.read<N>(shape, channels, corner);
-    }
-    const float a = tap.down, b = tap.right;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const float x00 = widen(corners[0][i]), x01 = widen(corners[1][i]);
@@ -76,32 +71,42 @@ struct TapGradient {
 };
 
 // Results that are not wanted are null. With `peaks` but no `sums`, it finds the peaks.
-template <class T, class Sum, int N>
+template <class T, class Sum, int N, class Index>
 __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
     spread_columns(const T* __restrict__ images, const T* __restrict__ offset,
                    const T* __restrict__ mask, const float* __restrict__ columns,
                    T* __restrict__ offset_grad, T* __restrict__ mask_grad, Sum* sums, u32* peaks,
-                   float headroom, Geometry shape, Chunk chunk, Teams teams) {
-  for_each_tap(offset, mask, shape, chunk, teams, [&](Tap tap) {
-    const i64 depth = tap.live() ? shape.depth : 0;
-    TapGradient gradient;
+                   float headroom, Geometry<Index> shape, Chunk<Index> chunk, Teams teams) {
+  __shared__ TapGradient gradients[BLOCK];
+  const Located<Index> own = locate(offset, mask, shape, chunk, teams);
+  for_each_tap(own.tap, teams, [&](Tap<Index> tap, int owner) {
+    const Index depth = tap.live() ? shape.depth : 0;
+    TapGradient gradient{};
 #pragma unroll 1
-    for (i64 channel = teams.member() * N; channel < depth; channel += teams.size() * N) {
-      const Vector<float, N> grad = load<N>(columns + tap.column + channel);
-      if (mask_grad) gradient.add(tap, shape, images + channel, grad);
+    for (Index channel = teams.member() * N; channel < depth; channel += teams.size() * N) {
+      const Vector<float, N> grad = load<N>(columns + (tap.column + channel));
+      if (mask_grad) {
+        gradient.add(tap.template read<N>(shape, images, channel), tap.down, tap.right, grad);
+      }
       if (!sums && !peaks) continue;
 #pragma unroll
       for (int corner = 0; corner < 4; ++corner) {
-        const i64 element = tap.start(shape, corner) + channel;
-        if (tap.inside(corner)) scatter(sums, peaks, headroom, element, tap.factor(corner), grad);
+        const Index element = tap.first + channel + tap.distance(shape, corner);
+        if (tap.inside(corner)) scatter(sums, peaks, headroom, element, tap.factors[corner], grad);
       }
     }
     if (!mask_grad) return;
     gradient.sum_over(teams);
-    if (!tap.state || teams.member() != 0) return;
-    const i64 plane = shape.output_pixels.value;
-    mask_grad[tap.mask_index] = narrow<T>(gradient.sample);
-    offset_grad[tap.offset_index] = narrow<T>(tap.mask * gradient.down);
-    offset_grad[tap.offset_index + plane] = narrow<T>(tap.mask * gradient.right);
+    if (teams.member() == 0) gradients[owner] = gradient;
   });
+  if (!mask_grad) return;
+
+  // Each thread stores the gradients of the tap that it located, so a warp fills whole sectors.
+  __syncthreads();
+  if (!own.tap.state) return;
+  const TapGradient gradient = gradients[threadIdx.x];
+  mask_grad[own.mask_index] = narrow<T>(gradient.sample);
+  T* slopes = offset_grad + own.offset_index;
+  slopes[0] = narrow<T>(own.tap.mask * gradient.down);
+  slopes[shape.output_pixels.value] = narrow<T>(own.tap.mask * gradient.right);
 }

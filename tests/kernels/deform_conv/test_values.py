@@ -66,6 +66,23 @@ def test_a_dead_tap_ignores_infinite_pixels_and_weights(backend, channels):
     check(backend, DATA, tensors, 0, 0, 0)
 
 
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT16], ids=str)
+@pytest.mark.parametrize("channels", [1, 8])
+@pytest.mark.parametrize("corner", [(0, 0), (0, 2), (2, 0), (2, 2)])
+def test_a_corner_outside_the_image_reads_no_neighbour_in_memory(backend, corner, channels, dtype):
+    """Every tap of the middle sample lies half a pixel beyond the only pixel that is not NaN."""
+    tensors = plain_layer((3, channels, 3, 3), dtype=dtype, **POINTWISE)
+    outward = np.reshape(corner, (2, 1, 1)) - 1
+    tensors["x"][:] = tensors["offset"][:] = np.nan
+    tensors["x"][1, :, *corner] = 4
+    tensors["offset"][1] = 1 + 1.5 * outward - np.indices((3, 3))
+    middle = np.reshape([0, 1, 0], (3, 1, 1, 1))
+    check(backend, FORWARD, tensors, channels * middle)
+    x_grad = np.where(np.isnan(tensors["x"]), 0, 9 / 4)
+    check(backend, DATA, tensors, x_grad, -2 * channels * outward * middle, channels * middle)
+    check(backend, FILTER, tensors, 9)
+
+
 def test_a_gradient_of_ones_counts_the_pixels_under_each_tap(backend):
     tensors = {**plain_layer((1, 1, 4, 4)), "grad": np.broadcast_to(np.float32(1), (1, 1, 4, 4))}
     check(backend, FILTER, tensors, [[9, 12, 9], [12, 16, 12], [9, 12, 9]])
@@ -80,9 +97,10 @@ def test_no_mask_is_a_mask_of_ones(backend, operator):
     backend.check(operator, expected=expected, **call(operator, {**tensors, "mask": None}))
 
 
+@pytest.mark.parametrize("step", [2**30 - 5000, 2**30, 2**31 - 1])  # Only the first fits 32 bits.
 @pytest.mark.parametrize("operator", OPERATORS)
-def test_the_largest_steps_do_not_overflow(backend, operator):
-    steps = dict.fromkeys(("stride", "padding", "dilation"), 2**31 - 1)
+def test_the_largest_steps_do_not_overflow(backend, operator, step):
+    steps = dict.fromkeys(("stride", "padding", "dilation"), step)
     backend.check(operator, **call(operator, layer(size=(2, 2), **steps)))
 
 
