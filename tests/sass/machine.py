@@ -17,7 +17,7 @@ from tests.sass.memory import ConstantMemory, GlobalMemory, SharedMemory
 from tests.sass.operands import TRUE, U32
 from tests.sass.threads import WARP, Threads
 
-MAX_STEPS = 2_000_000  # Blocks that run together and take more instructions are in an endless loop.
+MAX_STEPS = 5_000_000  # Blocks that run together and take more instructions are in an endless loop.
 
 _THREADS_AT_ONCE = 1 << 14  # Enough to hide Python's overhead, and few enough for the CPU's cache.
 _NOWHERE = Place(math.inf, math.inf)
@@ -122,9 +122,11 @@ class Machine:
                     instruction.handler(chosen, *instruction.arguments)
                     chosen.rejoin(threads)
                 line += 1
-        except SassError as error:
+        except (SassError, AttributeError, LookupError, ValueError) as error:
+            # The others come from a handler that was given operands which it does not expect.
+            what = error if isinstance(error, SassError) else f"unknown instruction ({error!r})"
             where = f"{line * INSTRUCTION_BYTES:#06x} of {self._function.symbol}"
-            raise SassError(f"{error}: `{lines[line]}` at {where}") from None
+            raise SassError(f"{what}: `{lines[line]}` at {where}") from error
         return [Move(others)]
 
     def _steer(self, threads, instruction, following):

@@ -149,7 +149,8 @@ class Number(Value):
         if isinstance(value, int):
             self._bits = np.array([value & 0xFFFFFFFF], U32)
         else:
-            self._bits = np.array([value], F32).view(U32)
+            with np.errstate(over="ignore"):  # It may be meant as a double.
+                self._bits = np.array([value], F32).view(U32)
 
     def bits(self, threads):
         return self._bits

@@ -1,4 +1,4 @@
-"""The calls whose costs are held. Each family lists its own in `tests/kernels/<family>/costs.py`."""
+"""The calls that are counted. Each family lists its own in `tests/kernels/<family>/costs.py`."""
 
 import importlib
 import pkgutil

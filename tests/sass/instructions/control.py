@@ -36,7 +36,7 @@ def do_nothing(threads, modifiers, *operands):
     """Threads see each other's writes at once, and there are no caches."""
 
 
-@instruction("BRA", "DIV U", steers=True)
+@instruction("BRA", "DIV", steers=True)
 def branch(threads, modifiers, *operands, taken, following):
     *conditions, target = operands
     if "DIV" in modifiers:  # To a slower copy of the code, if these lanes are not all here.

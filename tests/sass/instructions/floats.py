@@ -129,9 +129,17 @@ def add_doubles(threads, modifiers, target, a, b):
     target.write_pair(threads, a.double(threads) + b.double(threads))
 
 
-@instruction("DMUL")
+@instruction("DMUL", "RZ RP RM")
 def multiply_doubles(threads, modifiers, target, a, b):
-    target.write_pair(threads, a.double(threads) * b.double(threads))
+    a, b = a.double(threads), b.double(threads)
+    if not modifiers:
+        target.write_pair(threads, a * b)
+        return
+    # Rounding in one direction needs only the sign of the error, which a long double has room for.
+    (a, a_exponent), (b, b_exponent) = np.frexp(a), np.frexp(b)
+    product, error = _product_and_error(a, b)
+    nudged = product.astype(np.longdouble) + np.sign(np.nan_to_num(error)) * 2.0**-60
+    target.write_pair(threads, rounded(np.ldexp(nudged, a_exponent + b_exponent), F64, modifiers))
 
 
 @instruction("DFMA")

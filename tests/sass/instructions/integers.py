@@ -34,12 +34,11 @@ def read_special_register(threads, modifiers, target, name):
     target.write(threads, value)
 
 
-@instruction("CS2R", "32")
+@instruction("CS2R")
 def clear_pair(threads, modifiers, target, name):
     if name != "SRZ":
         raise SassError(f"unknown operand {name}")
-    for register in target.span(1 if "32" in modifiers else 2):
-        register.write(threads, ZERO.bits(threads))
+    target.write_pair(threads, ZERO.pair(threads))
 
 
 def select(flags, chosen, other):
@@ -158,7 +157,7 @@ def _write_extreme(threads, modifiers, target, values, wants_least):
     target.write(threads, result.view(U32).ravel())
 
 
-@instruction("IMNMX VIMNMX VIMNMX3", "U32 U16x2 S16x2 RELU")
+@instruction("VIMNMX VIMNMX3", "U32 U16x2 S16x2 RELU")
 def least_or_greatest(threads, modifiers, target, *operands):
     *values, wants_least = operands
     _write_extreme(threads, modifiers, target, _elements(threads, modifiers, *values), wants_least)

@@ -4,7 +4,8 @@ For `IMAD.HI.U32 R1, R2, R3, RZ`, the handler of IMAD is called with the `Thread
 modifiers ("HI", "U32") and the four operands. A target may also be a source, so a handler reads
 everything before it writes. An opcode or a modifier that is not listed is an error, never a guess.
 
-To add an instruction, write its handler, and a kernel that needs it in test_instructions.py.
+To add an instruction, write its handler, and a kernel that needs it in expressions.py or
+teamwork.cu.
 """
 
 from collections.abc import Callable
