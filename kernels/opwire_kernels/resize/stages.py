@@ -157,7 +157,10 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
-    """Stages, with the tables of a long axis made a window at a time."""
+    """Stages, with the tables of a long axis made a window at a time.
+
+    `windows` and `workspace` are for the CPU's tables; cuda_tables.py sizes those of CUDA.
+    """
 
     stages: tuple[Stage, ...]
     budget: int
@@ -172,11 +175,18 @@ class Schedule:
     def workspace(self) -> tuple[TensorSpec, ...]:
         rows = self._table(stage.rows for stage in self.stages)
         columns = self._table(stage.columns for stage in self.stages)
-        return (*rows, *columns, *self._partials)
+        return (*rows, *columns, *self.partials)
+
+    @functools.cached_property
+    def partials(self) -> tuple[TensorSpec, ...]:
+        """The results between stages."""
+        return tuple(spec(stage.size, FLOAT32) for stage in self.stages[:-1])
 
     @property
-    def _partials(self) -> list[TensorSpec]:
-        return [spec(stage.size, FLOAT32) for stage in self.stages[:-1]]
+    def table_bytes(self) -> int:
+        """What the table of one axis should fit."""
+        spare = self.budget - sum(partial.nbytes for partial in self.partials)
+        return min(spare // 4, _MAX_TABLE_BYTES)
 
     def _table(self, users: Iterable[Axis]) -> tuple[TensorSpec, ...]:
         """Each band's first source, its count of taps, and their weights."""
@@ -187,10 +197,8 @@ class Schedule:
 
     @functools.cached_property
     def _first_windows(self) -> dict[Axis, tuple[Window, int]]:
-        spare = self.budget - sum(partial.nbytes for partial in self._partials)
-        table_bytes = min(spare // 4, _MAX_TABLE_BYTES)
         every_axis = (axis for stage in self.stages for axis in (stage.rows, stage.columns))
-        return {axis: (_first_window(axis, table_bytes), axis.sums) for axis in every_axis}
+        return {axis: (_first_window(axis, self.table_bytes), axis.sums) for axis in every_axis}
 
 
 def divide(workspace: Sequence[_Tensor]) -> tuple[Sequence[_Tensor], ...]:

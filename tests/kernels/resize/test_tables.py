@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from opwire_kernels.algorithms import Target
-from opwire_kernels.resize import axes, cpu_tables, cuda
+from opwire_kernels.resize import axes, cpu_tables, cuda_tables
 from opwire_kernels.resize.stages import Window
 from opwire_kernels.tensors import spec
 
@@ -47,15 +47,18 @@ AXES = {
 def tabulate(backend, axis, window):
     """Each band's first source, count, and weights."""
     device, length = backend.device, window.length
-    shapes = [(length, np.int64), (length, np.int32), (length * window.taps, np.float32)]
-    table = [device.allocate(spec(*shape)) for shape in shapes]
     with device.running(Target(), lambda: None) as run:
         if backend.name == "cpu":
+            shapes = [(length, np.int64), (length, np.int32), (length * window.taps, np.float32)]
+            table = [device.allocate(spec(*shape)) for shape in shapes]
             firsts, counts, weights = cpu_tables.table_of(run, axis, window, table)
             return firsts, counts, weights.reshape(length, -1)
-        cuda.tabulate(run, axis, window, table)
-    firsts, counts, weights = map(device.to_host, table)
-    return firsts, counts, weights.reshape(-1, length).T
+        table = device.allocate(cuda_tables.table_spec(window))
+        cuda_tables.tabulate(run, axis, window, table)
+    extents, weights = np.split(device.to_host(table), [8 * length])
+    later_taps, firsts = np.divmod(extents.view(np.int64), 2**56)
+    weights = np.hstack(weights.view(np.float32).reshape(-1, length, 4))
+    return firsts, later_taps + 1, weights
 
 
 @pytest.mark.parametrize("row_of", AXES, ids=lambda row_of: row_of.__name__)

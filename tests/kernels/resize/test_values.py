@@ -9,6 +9,7 @@ from opwire_kernels.algorithms import Options
 from opwire_kernels.devices.gpu import GpuRun
 from opwire_kernels.engine import Engine
 from opwire_kernels.operators import sample
+from opwire_kernels.resize import cuda_tables
 from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8
 from opwire_kernels.tolerance import EXACT, Tolerance
 from tests.kernels.resize.cases import FILTERS, call, label
@@ -141,20 +142,25 @@ def test_tables_made_in_windows_change_nothing(backend, monkeypatch, operator, m
     source = sample((1, 100, 2, 110, 4), FLOAT16)
     arguments = call(operator, source, (270, 260), mode=mode, layout="NHWCD4")
     roomy = list(backend.run_each(operator, **arguments))
+    monkeypatch.setattr(cuda_tables, "MAX_CACHED_BYTES", 0)
+    roomy_plans = [plan for plan, _ in backend.run_each(operator, **arguments)]
     monkeypatch.setattr(backend, "engine", Engine(backend.device, workspace_budget=0))
     tight = backend.run_each(operator, **arguments)
-    for (roomy_plan, (expected,)), (plan, (result,)) in zip(roomy, tight, strict=True):
+    for roomy_plan, (_, (expected,)), (plan, (result,)) in zip(
+        roomy_plans, roomy, tight, strict=True
+    ):
         assert plan.workspace < roomy_plan.workspace
         assert EXACT.mismatch(result, expected) is None
 
 
-@pytest.mark.parametrize("mode", ["linear", "area"])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "area"])
 def test_launches_in_slices_change_nothing(emulated, monkeypatch, mode):
     monkeypatch.setattr(GpuRun, "SLICE_WORK", 30_000)
     emulated.check("resize", x=sample((3, 5, 90, 70), FLOAT32), size=(61, 53), mode=mode)
 
 
 @pytest.mark.parametrize("width", [512, 515])
-def test_nearest_in_windows_keeps_its_vectors_aligned(backend, width):
+def test_nearest_in_windows_keeps_its_vectors_aligned(backend, monkeypatch, width):
+    monkeypatch.setattr(cuda_tables, "MAX_CACHED_BYTES", 0)
     x = sample((1, 2, 3, 100), UINT8)
     backend.check("resize", Options(workspace_limit=5000), x=x, size=(5, width), mode="nearest")
