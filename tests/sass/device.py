@@ -24,7 +24,7 @@ _START = (1 << 32) - 256  # Each allocation crosses a multiple of 2^32, so that 
 def missing_tool():
     """Why machine code cannot be compiled and read here, or None."""
     if importlib.util.find_spec("cupy") is None:
-        return "CuPy is not installed, and NVRTC is reached through it"
+        return "CuPy is not installed, and NVRTC is found through it"
     return None if find_nvdisasm() else "nvdisasm is not installed"
 
 

@@ -6,6 +6,7 @@ nothing with the interpreter.
 """
 
 import math
+import operator
 from fractions import Fraction
 
 import numpy as np
@@ -64,6 +65,13 @@ def f32(exact, direction=None):
 
 def f16(exact, direction=None):
     return nearest(exact, FLOAT16, direction)
+
+
+def compare(name, unordered):
+    """An entry for PTX's setp. An unordered comparison is true where either side is NaN."""
+    code = f".reg .pred p; setp.{name}{'u' * unordered}.f32 p, %1, %2; selp.u32 %0, 1, 0, p"
+    test = getattr(operator, name)
+    return "FSETP", f'PTX("{code}")', lambda a, b: unordered if a != a or b != b else test(a, b)
 
 
 # fmt: off
@@ -132,6 +140,7 @@ ON_FLOATS = [
     ("FADD.RZ", "__fadd_rz(F(a), -fabsf(F(b)))", lambda a, b, c: f32(a - abs(b), math.trunc)),
     ("FMUL.RP", "__fmul_ru(F(a), F(b))", lambda a, b, c: f32(a * b, math.ceil)),
     ("FMUL.D2", "F(a) * F(b) * 0.5f", lambda a, b, c: f32(a * b / 2)),
+    ("FMUL.M4", "F(a) * F(b) * 4", lambda a, b, c: f32(a * b * 4)),
     ("FADD.SAT", "__saturatef(F(a))", lambda a, b, c: f32(clamp(a, 0, 1))),
     ("FMNMX", "fminf(F(a), fmaxf(F(b), F(c)))", lambda a, b, c: f32(min(a, max(b, c)))),
     ("FSET.BF", "F(a) < F(b) ? 1.f : 0.f", lambda a, b, c: f32(a < b)),
@@ -155,6 +164,8 @@ ON_FLOATS = [
      lambda a, b, c: f32(a) & ~0xFFFF | f32(b) >> 16),
     ("DFMA", "fold(__double_as_longlong(double(F(a)) / F(b)))",
      lambda a, b, c: fold(nearest(a / b, FLOAT64))),
+    ("MUFU.RSQ64H", "fold(__double_as_longlong(sqrt(fabs(double(F(a))))))",
+     lambda a, b, c: fold(nearest(Fraction(math.sqrt(abs(a))), FLOAT64))),
     ("DMUL.RM", "fold(__double_as_longlong(__dmul_rd(F(a), 0.1)))",
      lambda a, b, c: fold(nearest(a * Fraction(0.1), FLOAT64, math.floor))),
     ("DSETP.MAX", "float(fmax(F(a) * 3.1, floor(F(b) * 1.1)))",
@@ -184,5 +195,29 @@ ON_PAIRS = [
      lambda a, b, c: (a[1] >= b[1]) * 0xFFFF0000 | (a[0] >= b[0]) * 0xFFFF),
     ("HSETP2", "__hlt(H(a).x, H(b).y) ? 3 : 5", lambda a, b, c: 3 if a[0] < b[1] else 5),
     ("F2I.F16", "__half2int_rn(H(a).y)", lambda a, b, c: round(a[1])),
+]
+
+# a and b are NaN, infinities, subnormal numbers and a few ordinary ones.
+ON_SPECIAL_FLOATS = [
+    *(compare(name, unordered) for name in ("lt", "le", "gt", "ge", "eq", "ne")
+      for unordered in (False, True)),
+    ("FSETP.N", "u32(F(a) != F(a) || F(b) != F(b))", lambda a, b: math.isnan(a) or math.isnan(b)),
+    ("FMNMX", "u32(fminf(F(a), F(b)) == F(a))", lambda a, b: a <= b or (a == a and b != b)),
+    ("FMNMX.NAN", 'u32(isnan(F(PTX("max.NaN.f32 %0, %1, %2"))))', lambda a, b: a != a or b != b),
+    ("FADD.SAT", "u32(__saturatef(F(a)) == 0)", lambda a, b: not a > 0),
+    ("FMUL.FTZ", 'u32(F(PTX("mul.ftz.f32 %0, %1, 0f4B000000")) == 0)', lambda a, b: abs(a) < 1e-38),
+    ("F2I", "__float2int_rz(F(a))", lambda a, b: int(clamp(a, -2**31, 2**31 - 1)) if a == a else 0),
+    ("F2I.S64", "u32(__float2ll_rz(F(a)) >> 32)",
+     lambda a, b: int(clamp(a, -2**63, 2**63 - 1)) >> 32 if a == a else 2**31),
+]
+
+# A GPU gets only near these, of a number from 0.25 to 4.
+APPROXIMATE = [
+    ("MUFU.SIN", "__sinf(F(a))", math.sin),
+    ("MUFU.COS", "__cosf(F(a))", math.cos),
+    ("MUFU.EX2", "__expf(F(a))", math.exp),
+    ("MUFU.LG2", "__log2f(F(a))", math.log2),
+    ("MUFU.TANH", 'PTX("tanh.approx.f32 %0, %1")', math.tanh),
+    ("MUFU.SQRT", 'PTX("sqrt.approx.f32 %0, %1")', math.sqrt),
 ]
 # fmt: on

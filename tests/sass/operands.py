@@ -232,6 +232,6 @@ def parse(text):
         return Signed(parse(text.removeprefix(sign).replace("|", "")), sign, "|" in text)
     if found := re.fullmatch(r"(U?R\w+)\.(B[0-3]|H[01]|H0_H0|H1_H1)", text):
         return Part(parse(found[1]), found[2])
-    if re.fullmatch(r"SR_[\w.]+|SRZ|U?PR|S?B\d+", text):
+    if re.fullmatch(r"SR_[\w.]+|SRZ|PR|S?B\d+", text):
         return text
     raise SassError(f"unknown operand {text}")

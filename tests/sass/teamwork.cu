@@ -135,6 +135,19 @@ __global__ void transpose_matrices(const u32* data, Rows rows) {
   rows.add(result);
 }
 
+// Stores four matrices from one warp, one after another.
+__global__ void store_matrices(const u32* data, u32* results) {
+  __shared__ alignas(16) u32 tile[4 * WARP];
+  const u32* own = data + threadIdx.x;
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               :
+               : "r"(shared_address(tile + 4 * threadIdx.x)), "r"(own[0]), "r"(own[WARP]),
+                 "r"(own[2 * WARP]), "r"(own[3 * WARP])
+               : "memory");
+  __syncwarp();
+  store(results + 4 * threadIdx.x, load<4>(tile + 4 * threadIdx.x));
+}
+
 // Copies two groups with cp.async: a word for each thread, then the first `threadIdx.x % 17` bytes
 // of 16. Reads both, after waiting for the first group alone or for both.
 __global__ void copy_asynchronously(const uint4* data, u32* words, uint4* vectors, bool both) {

@@ -33,7 +33,8 @@ def for_type(letter, code):
 
 @pytest.fixture(scope="module")
 def evaluate(tmp_path_factory):
-    tables = (expressions.ON_INTEGERS, expressions.ON_FLOATS, expressions.ON_PAIRS)
+    tables = [expressions.ON_INTEGERS, expressions.ON_FLOATS, expressions.ON_PAIRS]
+    tables += [expressions.ON_SPECIAL_FLOATS, expressions.APPROXIMATE]
     codes = [code for table in tables for _, code, _ in table]
     codes += [for_type(to, code) for _, code, _ in expressions.ON_HALVES for to in HALF_TYPES]
     path = tmp_path_factory.mktemp("expressions") / "expressions.cu"
@@ -90,6 +91,23 @@ def test_floats(evaluate, row):
     inputs = floats(FLOAT32)
     results, expected = evaluate(instruction, code, inputs), meanings(meaning, exactly(inputs))
     np.testing.assert_array_equal(without_minus_zero(results), without_minus_zero(expected))
+
+
+@each_of(expressions.ON_SPECIAL_FLOATS)
+def test_special_floats(evaluate, row):
+    instruction, code, meaning = row
+    values = [np.nan, np.inf, -np.inf, 0.0, -0.0, 2.0**-140, 1.0, -2.5, 2.0**40]
+    pairs = list(itertools.product(values, repeat=2))
+    results = evaluate(instruction, code, np.array([(a, b, 0, 0) for a, b in pairs], FLOAT32))
+    assert results.tolist() == [meaning(a, b) % 2**32 for a, b in pairs]
+
+
+@each_of(expressions.APPROXIMATE)
+def test_approximate_functions(evaluate, row):
+    instruction, code, meaning = row
+    inputs = np.linspace(0.25, 4, 256, dtype=FLOAT32).reshape(-1, 4)
+    results = evaluate(instruction, code, inputs).view(FLOAT32)
+    np.testing.assert_allclose(results, list(map(meaning, inputs[:, 0])), rtol=1e-6, atol=1e-6)
 
 
 def test_multiply_add_rounds_once(evaluate):

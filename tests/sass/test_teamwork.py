@@ -113,6 +113,12 @@ def test_matrices_are_transposed():
         np.testing.assert_array_equal(matrices.swapaxes(1, 2).ravel(), data.view(np.uint16))
 
 
+def test_each_eight_lanes_say_where_one_matrix_is_stored():
+    data, results = words(128), np.zeros(128, np.uint32)
+    run(kernel("store_matrices", "STSM.16.M88.4"), data, results, threads=32)
+    np.testing.assert_array_equal(results, data)
+
+
 @pytest.mark.parametrize("waits_for_both", [True, False])
 def test_an_asynchronous_copy_arrives_only_when_it_is_waited_for(waits_for_both):
     data = words(THREADS, 4)

@@ -131,21 +131,19 @@ def find_leading_one(threads, modifiers, target, a):
     target.write(threads, position)
 
 
-def _predicate_names(bank, mask):
-    """Bit -> predicate, in PR or UPR."""
-    return {bit: f"{bank[:-1]}{bit}" for bit in range(7) if mask.value >> bit & 1}
+def _predicate_numbers(mask):
+    return [number for number in range(7) if mask.value >> number & 1]
 
 
-@instruction("P2R UP2UR", "B1 B2 B3")
-def save_predicates(threads, modifiers, target, bank, others, mask):
-    shift = 8 * int(modifiers[0][1]) if modifiers else 0
-    result = others.bits(threads) & ~(mask.bits(threads) << shift)
-    for bit, name in _predicate_names(bank, mask).items():
-        result = result | threads[name].astype(U32) << bit + shift
+@instruction("P2R")
+def save_predicates(threads, modifiers, target, _, others, mask):
+    result = others.bits(threads) & ~mask.bits(threads)
+    for number in _predicate_numbers(mask):
+        result = result | threads[f"P{number}"].astype(U32) << number
     target.write(threads, result)
 
 
-@instruction("R2P UR2UP")
-def restore_predicates(threads, modifiers, bank, source, mask):
-    for bit, name in _predicate_names(bank, mask).items():
-        threads[name] = source.bits(threads) & 1 << bit != 0
+@instruction("R2P")
+def restore_predicates(threads, modifiers, _, source, mask):
+    for number in _predicate_numbers(mask):
+        threads[f"P{number}"] = source.bits(threads) & 1 << number != 0

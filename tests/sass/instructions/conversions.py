@@ -98,7 +98,7 @@ def _pack(threads, modifiers, target, high, low, rest):
     limits = np.iinfo(_INTEGERS[modifiers[0]])
     result = rest.bits(threads)
     for value in (high, low):
-        value = value.clip(0 if "RELU" in modifiers else limits.min, limits.max)
+        value = value.clip(limits.min, limits.max)
         result = result << limits.bits | value.view(U32) & (1 << limits.bits) - 1
     target.write(threads, result)
 
@@ -108,7 +108,7 @@ def pack_integers(threads, modifiers, target, high, low, rest):
     _pack(threads, modifiers, target, high.signed(threads), low.signed(threads), rest)
 
 
-@instruction("F2IP", "S8 U8 F32 TRUNC NTZ RELU")
+@instruction("F2IP", "S8 U8 F32 TRUNC NTZ")
 def pack_floats_as_bytes(threads, modifiers, target, high, low, rest):
     high, low = (_saturated(_whole(x.real(threads), modifiers), I32) for x in (high, low))
     _pack(threads, modifiers, target, high, low, rest)
