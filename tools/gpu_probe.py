@@ -104,7 +104,7 @@ def run() -> None:
     class UnpooledGpu(CupyGpu):
         """A pool would hide where one tensor ends and the next begins."""
 
-        def _allocate(self, spec: TensorSpec, *, lasting: bool) -> GpuTensor:
+        def _allocate(self, spec: TensorSpec) -> GpuTensor:
             return GpuTensor(spec.shape, spec.dtype, cupy.cuda.Memory(spec.nbytes))
 
     engine = Engine(UnpooledGpu(0))

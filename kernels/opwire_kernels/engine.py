@@ -1,14 +1,15 @@
 """Plans and runs single operators on one device."""
 
 import dataclasses
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
 from opwire_kernels import families, naive
 from opwire_kernels.algorithms import DEFAULT_WORKSPACE_BUDGET, Algorithm, Options, Target
 from opwire_kernels.checks import either
-from opwire_kernels.devices.base import Device, Tensor
+from opwire_kernels.devices.base import Check, Device, Tensor
+from opwire_kernels.devices.turns import Pace
 from opwire_kernels.errors import NoAlgorithmError, RejectedError
 from opwire_kernels.operators import Operator, Problem
 from opwire_kernels.tensors import Array, TensorSpec
@@ -24,6 +25,7 @@ class Plan:
     scratch: tuple[TensorSpec, ...]
     workspace: int
     empty: bool
+    pace: Pace = dataclasses.field(compare=False)
 
     @property
     def algorithm_name(self) -> str:
@@ -69,6 +71,7 @@ class Engine(Generic[Tensor]):
         candidates[naive.NAME] = _consider_reference(problem, inputs, options)
         chosen = _choose(candidates, options.algorithm)
         usable = tuple(name for name, found in candidates.items() if found.objection is None)
+        tensors = filter(None, (*inputs, *problem.outputs))
         return Plan(
             operator,
             problem,
@@ -78,34 +81,49 @@ class Engine(Generic[Tensor]):
             chosen.scratch,
             chosen.workspace,
             empty,
+            Pace(problem.work, sum(tensor.nbytes for tensor in tensors)),
         )
+
+    def queue(
+        self,
+        plan: Plan,
+        inputs: Sequence[Tensor | None],
+        checkpoint: Callable[[], None],
+        checks: list[Check],
+    ) -> tuple[Tensor, ...]:
+        """Does not wait for the device. The caller may still release any tensor at once.
+
+        `checkpoint` is called between slices of a long operator. It may block while others use the
+        device, or raise to abandon the call. The results count only once the caller has made the
+        checks that this adds to the list.
+        """
+        device = self.device
+        if plan.algorithm is None and not plan.empty:
+            return naive.run(device, plan.operator, plan.problem, inputs)
+        outputs = tuple(map(device.allocate, plan.problem.outputs))
+        scratch = tuple(map(device.allocate, plan.scratch))
+        with device.running(plan.target, checkpoint, plan.pace) as run:
+            if plan.empty or plan.algorithm is None:
+                for output in outputs:
+                    run.zero(output)
+            else:
+                plan.algorithm.run(run, plan.problem, *inputs, *outputs, *scratch)
+        checks += run.checks
+        return outputs
 
     def run(
         self,
         plan: Plan,
         inputs: Sequence[Tensor | None],
         checkpoint: Callable[[], None] = lambda: None,
-        lasting: Container[int] = (),
     ) -> tuple[Tensor, ...]:
-        """Returns when the device has finished, so the caller may release any tensor at once.
-
-        `checkpoint` is called between slices of a long operator, with the device idle. It may
-        block while others use the device, or raise to abandon the call. `lasting` has the
-        positions of the outputs that will be stored.
-        """
-        device = self.device
-        if plan.algorithm is None and not plan.empty:
-            return naive.run(device, plan.operator, plan.problem, inputs)
-        specs = enumerate(plan.problem.outputs)
-        outputs = [device.allocate(spec, lasting=position in lasting) for position, spec in specs]
-        scratch = [device.allocate(spec) for spec in plan.scratch] if plan.scratch else ()
-        with device.running(plan.target, checkpoint) as run:
-            if plan.empty or plan.algorithm is None:
-                for output in outputs:
-                    run.zero(output)
-            else:
-                plan.algorithm.run(run, plan.problem, *inputs, *outputs, *scratch)
-        return tuple(outputs)
+        """Queues an operator, waits for it, and makes its checks."""
+        checks: list[Check] = []
+        outputs = self.queue(plan, inputs, checkpoint, checks)
+        self.device.synchronize()
+        for check in checks:
+            check()
+        return outputs
 
     def plan_arrays(self, name: str, arguments: Mapping[str, Any], options: Options) -> Plan:
         arrays, parameters = self.operators[name].split(arguments)

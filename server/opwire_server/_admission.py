@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from opwire._wire.status import Reason
 from opwire_server._errors import CallError
-from opwire_server._ledger import Account, Ledger
+from opwire_server._ledger import Account, Ledger, Memory
 
 # Until a call has waited this long, smaller ones may use memory that is too little for it.
 AGE_SECONDS = 1.0
@@ -21,7 +21,7 @@ class Claim:
     """A call's need of memory, from when it arrives until it is released."""
 
     account: Account
-    memory: int
+    memory: Memory
     host_memory: int
     subject: str
     granted: bool = False
@@ -47,7 +47,7 @@ class Admission:
         if refusal := self._ledger.refusal(account, claim.memory, claim.subject):
             raise refusal
         claim.turn = max(self._clock, account.admission_clock)
-        claim.cost = (claim.memory + _CALL_COST) / account.tenant.weight
+        claim.cost = (claim.memory.nbytes + _CALL_COST) / account.tenant.weight
         account.admission_clock = claim.turn + claim.cost
         bisect.insort(self._queue, claim, key=lambda queued: queued.turn)
         account.waiting += 1
@@ -67,8 +67,8 @@ class Admission:
                 f"{claim.subject} waited {self._wait_limit:g} s for other calls to free memory",
             ) from None
 
-    def shrink(self, claim: Claim, memory: int) -> None:
-        self._ledger.reserve(claim.account, memory - claim.memory, 0)
+    def shrink(self, claim: Claim, memory: Memory) -> None:
+        self._ledger.reserve(claim.account, memory + -claim.memory, 0)
         claim.memory = memory
         self.dispatch()
 
@@ -99,7 +99,7 @@ class Admission:
             elif account in held_back or not self._fits_tenant(claim):
                 if claim.since < aged:
                     held_back.add(account)
-            elif claim.memory > self._free_memory:
+            elif not self._ledger.fits_now(claim.memory):
                 blocked = blocked or (claim if claim.since < aged else None)
             elif blocked is None:
                 self._grant(claim)
@@ -107,28 +107,24 @@ class Admission:
                 self._overtakers.add(claim)
                 self._grant(claim)
 
-    @property
-    def _free_memory(self) -> int:
-        return self._limits.memory_bytes - self._ledger.stored - self._ledger.reserved
-
     def _fits_tenant(self, claim: Claim) -> bool:
         """A tenant's first call always does, so that others' slow transfers cannot shut it out."""
         account, limits = claim.account, self._limits
         if not account.running:
             return True
-        headroom = (limits.memory_bytes - self._ledger.stored) * _HEADROOM
+        headroom = int((limits.memory_bytes - self._ledger.stored) * _HEADROOM)
         return (
             account.running < limits.running_calls_per_tenant
-            and account.used + claim.memory <= self._ledger.quota(account)
-            and claim.memory <= self._free_memory - headroom
+            and account.used + claim.memory.nbytes <= self._ledger.quota(account)
+            and self._ledger.fits_now(claim.memory + Memory(headroom, headroom))
             and account.host_reserved + claim.host_memory <= limits.host_memory_bytes // 2
             and self._ledger.host_reserved + claim.host_memory <= limits.host_memory_bytes
         )
 
     def _fits_beside(self, claim: Claim, blocked: Claim) -> bool:
         """Whether `blocked` can still start once the calls that came before it have ended."""
-        taken = self._ledger.stored + sum(other.memory for other in self._overtakers)
-        return taken + claim.memory + blocked.memory <= self._limits.memory_bytes
+        claims = (claim, blocked, *self._overtakers)
+        return self._ledger.fits_alone(sum((each.memory for each in claims), Memory()))
 
     def _grant(self, claim: Claim) -> None:
         self._dequeue(claim)

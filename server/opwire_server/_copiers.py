@@ -1,10 +1,9 @@
 """The threads that move data to and from the device while the launcher runs other calls."""
 
-import asyncio
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
@@ -22,8 +21,8 @@ class Copiers:
         """Stays the same for as long as one copy lasts; None while there is none."""
         return min(self._busy_since.copy().values(), default=None)
 
-    async def run(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
-        return await asyncio.wrap_future(self._pool.submit(self._watched, function, *arguments))
+    def submit(self, function: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
+        return self._pool.submit(self._watched, function, *arguments)
 
     def close(self, *, wait: bool) -> None:
         self._pool.shutdown(wait=wait, cancel_futures=True)

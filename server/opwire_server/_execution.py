@@ -1,12 +1,15 @@
 """One program's way from its plan to its results: admit, receive, execute, send."""
 
+import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from opwire._wire import framing, messages
 from opwire._wire.status import Reason
+from opwire_kernels.devices.base import Check
 from opwire_kernels.engine import Engine
 from opwire_kernels.errors import KernelError, RejectedError
 from opwire_server import _requests as requests
@@ -14,9 +17,12 @@ from opwire_server._admission import Admission, Claim
 from opwire_server._calls import Call
 from opwire_server._copiers import Copiers
 from opwire_server._errors import CallError, from_kernel, malformed
-from opwire_server._launcher import Checkpoint, Job, Launcher
+from opwire_server._jobs import Checkpoint, Job
+from opwire_server._launcher import Launcher
 from opwire_server._planning import ProgramPlan, Step
 from opwire_server._store import Lease, Store, Stored
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,6 @@ class Execution:
         self.plan = plan
         self._machinery = machinery
         self._device = machinery.engine.device
-        self._copy = machinery.copiers.run
         self._call = call
         self._request = request
         self._values: dict[str, Any] = {}
@@ -45,12 +50,26 @@ class Execution:
         self._lease: Lease | None = None
         self._handles: list[str] = []
         self._claim: Claim | None = None
+        self._last_copy: Future[Any] | None = None
+        self._upload: Callable[[int, memoryview], None] | None = None
+        self._download: Iterator[memoryview] = iter(())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if self._last_copy is None or self._last_copy.done():
+            self._release()
+        else:  # The call was cancelled, but its memory is in use until this copy ends.
+            asyncio.wrap_future(self._last_copy).add_done_callback(self._release_after)
+
+    def _release_after(self, copy: asyncio.Future[Any]) -> None:
+        copy.exception()  # Or asyncio would log it, though nobody waits for this copy any more.
+        self._release()
+
+    def _release(self) -> None:
         self._values.clear()
+        self._last_copy, self._upload, self._download = None, None, iter(())
         if self._claim is not None:
             self._machinery.admission.release(self._claim)
         for stored in self._held.values():
@@ -65,7 +84,7 @@ class Execution:
         self._hold_stored_inputs()
         self._name_handles()
         plan, account = self.plan, self._call.caller
-        self._claim = Claim(account, plan.peak_memory, host_memory, plan.subject)
+        self._claim = Claim(account, plan.peak, host_memory, plan.subject)
         self._machinery.admission.request(self._claim)
         if self._claim.granted:
             self._call.buffer(0)
@@ -83,7 +102,7 @@ class Execution:
         """Copies chunks straight into device memory, until every input is whole."""
         for name in self.plan.uploads:
             spec, subject = self.plan.specs[name], self.plan.program.input_subjects[name]
-            self._values[name] = await self._copy(self._allocate, name)
+            await self._copy(self._start_upload, name)
             filled = 0
             while filled < spec.nbytes:
                 chunk = await next_chunk()
@@ -92,34 +111,46 @@ class Execution:
                         f"{subject} came with {filled + len(chunk or b'')} bytes; "
                         f"{spec.dtype} of shape {spec.shape} needs {spec.nbytes}"
                     )
-                await self._copy(self._device.write, self._values[name], filled, chunk)
+                await self._copy(self._upload_chunk, filled, chunk)
                 filled += len(chunk)
                 self._call.received_bytes += len(chunk)
+        self._upload = None
 
     async def run(
-        self, data: Sequence[memoryview] = (), *, download: bool = False
+        self, data: Sequence[memoryview] = (), *, whole_results: bool = False
     ) -> list[memoryview]:
-        """Small data rides along in the same job, which spares it two thread switches."""
+        """Small data rides along in the same job, which spares it two thread switches.
+
+        Without `whole_results`, the results come from `result_chunks`.
+        """
+        checks: list[tuple[Step, list[Check]]] = []
+        reads: list[Callable[[], memoryview]] = []
         results: list[memoryview] = []
 
         def work(checkpoint: Checkpoint) -> None:
             for name, payload in zip(self.plan.uploads, data, strict=False):
-                self._values[name] = self._allocate(name)
-                self._device.write(self._values[name], 0, payload)
+                self._device.write(self._allocate(name), 0, payload)
             for position, step in enumerate(self.plan.steps):
                 if position:
                     checkpoint()
-                self._run_step(step, checkpoint)
-            for name in self.plan.downloads if download else ():
-                results.append(
-                    self._device.read(self._values[name], 0, self.plan.specs[name].nbytes)
-                )
+                checks.append((step, self._queue_step(step, checkpoint)))
+            tensors = [self._values[name] for name in self.plan.downloads]
+            if whole_results:
+                reads.extend(map(self._device.read_later, tensors))
+            else:
+                self._download = self._device.download(tensors, framing.CHUNK_BYTES)
+
+        def collect() -> None:
+            for step, its_checks in checks:
+                self._check_step(step, its_checks)
+            results.extend(read() for read in reads)
 
         call, start = self._call, time.monotonic()
-        job = Job(call.caller, work, call.deadline)
+        job = Job(call.caller, work, collect, call.deadline)
         try:
             await self._machinery.launcher.run(job)
         finally:
+            reads.clear()  # On a CPU they hold the tensors.
             call.device_seconds += job.device_seconds
             call.queue_seconds += time.monotonic() - start - job.device_seconds
         call.received_bytes += sum(map(len, data))
@@ -136,17 +167,16 @@ class Execution:
     async def result_chunks(self) -> AsyncIterator[memoryview]:
         assert self._claim is not None
         # A slow reader holds only what is still in memory.
-        live = sum(self.plan.specs[name].nbytes for name in self._values.keys() - self._held.keys())
-        self._machinery.admission.shrink(self._claim, live)
-        for name in self.plan.downloads:
-            total = self.plan.specs[name].nbytes
-            for start in range(0, total, framing.CHUNK_BYTES):
-                size = min(framing.CHUNK_BYTES, total - start)
-                if self._device.kind == "cpu":  # Only a view.
-                    yield self._device.read(self._values[name], start, size)
-                else:
-                    yield await self._copy(self._device.read, self._values[name], start, size)
-                self._call.sent_bytes += size
+        live = self._values.keys() - self._held.keys()
+        self._machinery.admission.shrink(self._claim, self.plan.size_of(live))
+        unsent = self.plan.download_bytes
+        while unsent:
+            # A CPU gives only a view, which is not worth a thread.
+            on_cpu = self._device.kind == "cpu"
+            chunk = self._next_chunk() if on_cpu else await self._copy(self._next_chunk)
+            yield chunk
+            unsent -= len(chunk)
+            self._call.sent_bytes += len(chunk)
 
     def keep_results(self) -> None:
         """The last thing that a call does, so that a failed one keeps nothing."""
@@ -186,18 +216,44 @@ class Execution:
             self._lease, request.request_id, program, len(self.plan.kept)
         )
 
-    def _allocate(self, name: str) -> Any:
-        return self._device.allocate(self.plan.specs[name], lasting=name in self.plan.kept)
+    async def _copy(self, method: Callable[..., _Result], *arguments: Any) -> _Result:
+        """No tensor goes in or out: the thread could hold it after `_release`."""
+        self._last_copy = copy = self._machinery.copiers.submit(method, *arguments)
+        return await asyncio.wrap_future(copy)
 
-    def _run_step(self, step: Step, checkpoint: Checkpoint) -> None:
-        node = step.node
-        inputs = [None if name is None else self._values[name] for name in node.inputs]
-        lasting = [position for position, name in enumerate(node.outputs) if name in self.plan.kept]
+    def _allocate(self, name: str) -> Any:
+        self._values[name] = self._device.allocate(self.plan.specs[name])
+        return self._values[name]
+
+    def _start_upload(self, name: str) -> None:
+        self._upload = self._device.upload(self._allocate(name))
+
+    def _upload_chunk(self, offset: int, chunk: memoryview) -> None:
+        assert self._upload is not None
+        self._upload(offset, chunk)
+
+    def _next_chunk(self) -> memoryview:
+        return next(self._download)
+
+    def _queue_step(self, step: Step, checkpoint: Checkpoint) -> list[Check]:
+        inputs = [None if name is None else self._values[name] for name in step.node.inputs]
+        checks: list[Check] = []
         try:
-            outputs = self._machinery.engine.run(step.plan, inputs, checkpoint, lasting)
+            outputs = self._machinery.engine.queue(step.plan, inputs, checkpoint, checks)
         except KernelError as error:
-            self._call.error_quotes_data = isinstance(error, RejectedError)  # Such as a bad index.
-            raise from_kernel(error, node.subject) from error
-        self._values.update(zip(node.outputs, outputs, strict=True))
+            raise self._failure_of(step, error) from error
+        self._values.update(zip(step.node.outputs, outputs, strict=True))
         for name in step.last_uses:
             del self._values[name]
+        return checks
+
+    def _check_step(self, step: Step, checks: list[Check]) -> None:
+        try:
+            for check in checks:
+                check()
+        except KernelError as error:
+            raise self._failure_of(step, error) from error
+
+    def _failure_of(self, step: Step, error: KernelError) -> CallError:
+        self._call.error_quotes_data = isinstance(error, RejectedError)  # Such as a bad index.
+        return from_kernel(error, step.node.subject)

@@ -81,6 +81,7 @@ class Housekeeping:
 
     async def _release(self) -> None:
         try:
-            await self._pipeline.copiers.run(self._pipeline.engine.device.release_idle_memory)
+            release = self._pipeline.engine.device.release_idle_memory
+            await asyncio.wrap_future(self._pipeline.copiers.submit(release))
         except DeviceFaultError as fault:
             self._pipeline.on_fault(str(fault))

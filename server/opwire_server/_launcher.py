@@ -2,59 +2,70 @@
 
 Each job is a greenlet on that thread. It can pause in the middle of an operator while others run,
 with no thread of its own, and with CUDA's per-thread state unchanged.
+
+On a GPU a turn only queues work, and the launcher goes on to the next. A second thread, the
+collector, waits for each turn in order, books its time, and ends the jobs that are complete.
 """
 
 import asyncio
+import collections
 import contextlib
 import contextvars
 import threading
 import time
-import traceback
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 from greenlet import getcurrent, greenlet
 
 from opwire._wire.status import Reason
-from opwire_kernels.devices.base import SLICE_SECONDS
-from opwire_kernels.errors import DeviceFaultError
+from opwire_kernels.devices.base import Device
+from opwire_kernels.devices.turns import SLICE_SECONDS, Mark, Turn
 from opwire_server._errors import CallError
+from opwire_server._jobs import Job, next_job
 from opwire_server._ledger import Account
 
-Checkpoint: TypeAlias = Callable[[], None]
+# Queued work cannot be overtaken or taken back, so there is little of it: one turn that runs and
+# one behind it, and more only while together they are shorter than a slice.
+_LONG_TURNS_QUEUED, _SHORT_TURNS_QUEUED = 2, 4
 
 
-class Job:
-    def __init__(
-        self, account: Account, work: Callable[[Checkpoint], None], deadline: float | None
-    ) -> None:
-        self.account = account
-        self.work = work
-        self.deadline = deadline
-        self.since = time.monotonic()
-        self.device_seconds = 0.0
-        self.cancelled = False
-        self.failure: Exception | None = None
-        self.loop = asyncio.get_running_loop()
-        self.finished = asyncio.Event()
-        self.greenlet: Any = None  # While it is paused.
+class _Queued(NamedTuple):
+    job: Job
+    turn: Turn
+    is_last: bool  # Of its job.
+    since: float
 
 
 class Launcher:
-    def __init__(self) -> None:
-        # Changes whenever the running job makes progress; None while the device is idle.
-        self.progress: float | None = None
+    def __init__(self, device: Device[Any]) -> None:
+        self.stuck = False
+        self._device = device
         self._queues: dict[Account, list[Job]] = {}
-        self._changed = threading.Condition(threading.Lock())
+        self._on_device: collections.deque[_Queued] = collections.deque()
+        lock = threading.Lock()
+        self._changed, self._queued = threading.Condition(lock), threading.Condition(lock)
         self._clock = 0.0
         self._turn_start = 0.0
+        self._last_checkpoint: float | None = None  # None between turns.
         self._job: Job | None = None  # Whose turn it is.
         self._spare_greenlet: Any = None  # A new one maps memory: a tenth of a small call's time.
-        self._stopping = False
-        self.stuck = False
+        self._stopping = self._stopped = False
         self._unfinished: set[Job] = set()
-        self._thread = threading.Thread(target=self._serve, name="opwire-launcher", daemon=True)
-        self._thread.start()
+        self._has_collector = device.kind != "cpu"  # A CPU has done a turn's work when it ends.
+        self._threads = [threading.Thread(target=self._serve, name="opwire-launcher", daemon=True)]
+        if self._has_collector:
+            self._threads.append(
+                threading.Thread(target=self._collect, name="opwire-collector", daemon=True)
+            )
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def progress(self) -> float | None:
+        """Stays the same while either thread is held up; None while the device is idle."""
+        with self._changed:
+            oldest = self._on_device[0].since if self._on_device else None
+        return min(filter(None, (oldest, self._last_checkpoint)), default=None)
 
     async def run(self, job: Job) -> None:
         """Returns or raises only when the job has let go of the device, even if cancelled."""
@@ -73,7 +84,7 @@ class Launcher:
             while not job.finished.is_set():
                 with contextlib.suppress(asyncio.CancelledError):
                     await job.finished.wait()
-            if not _is_device_fault(job.failure):  # That must not go unnoticed.
+            if not job.broke_device:  # That must not go unnoticed.
                 raise
         finally:
             self._unfinished.discard(job)
@@ -96,44 +107,69 @@ class Launcher:
         with self._changed:
             self._stopping = True
             self._changed.notify()
-        if not self.stuck:
-            self._thread.join()
+        for thread in () if self.stuck else self._threads:
+            thread.join()
 
     def _enqueue(self, job: Job) -> None:
         self._queues.setdefault(job.account, []).append(job)
 
     def _serve(self) -> None:
         while self._take_turn():
-            pass
+            if not self._has_collector:
+                self._finish_oldest_turn()
+        with self._queued:
+            self._stopped = True
+            self._queued.notify()
         if self._spare_greenlet:
             self._spare_greenlet.switch()  # With no job it ends. Suspended, it is never freed.
 
     def _take_turn(self) -> bool:
         with self._changed:
-            self.progress = None
-            self._changed.wait_for(lambda: self._queues or self._stopping)
+            self._changed.wait_for(lambda: self._has_room() if self._queues else self._stopping)
             if not self._queues:
                 return False
-            account = min(self._queues, key=lambda queued: queued.device_clock)
-            self._clock = max(self._clock, account.device_clock)
-            account.turns += 1
-            job = _next_job(self._queues[account], account.turns)
-            self._queues[account].remove(job)
-            if not self._queues[account]:
-                del self._queues[account]
-        self.progress = self._turn_start = time.monotonic()
-        finished = self._advance(job)
-        seconds = time.monotonic() - self._turn_start
-        job.device_seconds += seconds
+            job = self._choose()
+        self._last_checkpoint = self._turn_start = time.monotonic()
+        turn = self._device.turn = Turn()
+        turn.start = self._mark(job)
+        is_last = self._advance(job)
+        turn.end = self._mark(job)
+        self._device.turn = self._last_checkpoint = None
         with self._changed:
-            account.device_clock += seconds / account.tenant.weight
-            if not finished:
+            self._book(job, turn.expected_seconds)  # Until the real time is known.
+            if not is_last:
                 self._enqueue(job)
-            if not self._queues:  # Time that nobody else wanted is not owed to anyone.
-                self._clock = max(self._clock, account.device_clock)
-        if finished and not self.stuck:
-            job.loop.call_soon_threadsafe(job.finished.set)
+            self._on_device.append(_Queued(job, turn, is_last, self._turn_start))
+            self._queued.notify()
         return True
+
+    def _has_room(self) -> bool:
+        count = len(self._on_device)
+        return count < _LONG_TURNS_QUEUED or (
+            count < _SHORT_TURNS_QUEUED
+            and sum(queued.turn.expected_seconds for queued in self._on_device) < SLICE_SECONDS
+        )
+
+    def _choose(self) -> Job:
+        account = min(self._queues, key=lambda queued: queued.device_clock)
+        self._clock = max(self._clock, account.device_clock)
+        account.turns += 1
+        job = next_job(self._queues[account], account.turns)
+        self._queues[account].remove(job)
+        if not self._queues[account]:
+            del self._queues[account]
+        return job
+
+    def _mark(self, job: Job) -> Mark | None:
+        try:
+            return self._device.mark()
+        except Exception as failure:
+            job.fail(failure)
+            return None
+
+    def _book(self, job: Job, seconds: float) -> None:
+        job.device_seconds += seconds
+        job.account.device_clock += seconds / job.account.tenant.weight
 
     def _advance(self, job: Job) -> bool:
         """Runs the job until it pauses or ends, and returns whether it has ended."""
@@ -154,45 +190,46 @@ class Launcher:
 
     def _work(self, job: Job) -> None:
         try:
-            _raise_if_unwanted(job)
+            job.raise_if_unwanted()
             job.work(lambda: self._checkpoint(job))
         except Exception as failure:
-            _drop_tensors(failure)
-            job.failure = failure
+            job.fail(failure)
 
     def _checkpoint(self, job: Job) -> None:
-        self.progress = now = time.monotonic()
+        assert self._device.turn is not None
+        self._last_checkpoint = now = time.monotonic()
         other_tenants = len(self._queues) - (job.account in self._queues)
-        if other_tenants or now - self._turn_start >= SLICE_SECONDS:
+        seconds = max(now - self._turn_start, self._device.turn.expected_seconds)
+        if other_tenants or seconds >= SLICE_SECONDS:
             getcurrent().parent.switch(False)
-        _raise_if_unwanted(job)
+        job.raise_if_unwanted()
 
+    def _collect(self) -> None:
+        while True:
+            with self._queued:
+                self._queued.wait_for(lambda: self._on_device or self._stopped)
+                if not self._on_device:
+                    return
+            self._finish_oldest_turn()
 
-def _next_job(jobs: list[Job], turn: int) -> Job:
-    """Every other turn of a tenant goes to its oldest job, so that memory comes free steadily.
-
-    The rest go to the job that has run least, so that a short one passes a long one.
-    """
-    if turn % 2:
-        return min(jobs, key=lambda job: (not job.cancelled, job.since))
-    return min(jobs, key=lambda job: (not job.cancelled, job.device_seconds, job.since))
-
-
-def _raise_if_unwanted(job: Job) -> None:
-    if job.cancelled or (job.deadline is not None and time.monotonic() > job.deadline):
-        raise CallError(Reason.EXPIRED, "the call's deadline passed before it had finished")
-
-
-def _is_device_fault(failure: Exception | None) -> bool:
-    reported = isinstance(failure, CallError) and failure.reason is Reason.DEVICE_FAULT
-    return reported or isinstance(failure, DeviceFaultError)
-
-
-def _drop_tensors(failure: BaseException | None) -> None:
-    """A traceback's frames would hold them after the ledger has counted them as free."""
-    while failure is not None:
-        traceback.clear_frames(failure.__traceback__)
-        failure = failure.__context__
+    def _finish_oldest_turn(self) -> None:
+        job, turn, is_last, _ = self._on_device[0]
+        seconds = 0.0
+        try:
+            seconds = turn.wait()
+            if is_last and not job.cancelled:
+                job.collect()
+        except Exception as failure:
+            job.fail(failure)
+        with self._changed:
+            self._book(job, seconds - turn.expected_seconds)
+            self._on_device.popleft()
+            if self._queues:
+                self._changed.notify()
+            elif not self._on_device:  # Time that nobody else wanted is not owed to anyone.
+                self._clock = max(self._clock, job.account.device_clock)
+        if is_last and not self.stuck:
+            job.loop.call_soon_threadsafe(job.finished.set)
 
 
 def _device_hung() -> CallError:

@@ -1,14 +1,31 @@
 """Who holds how much. Only the event loop changes it."""
 
 import asyncio
+import collections
 from dataclasses import dataclass, field
+from typing import Any
 
 from opwire._wire.framing import CHUNK_BYTES
 from opwire._wire.sizes import format_size
 from opwire._wire.status import Reason
+from opwire_kernels.devices.base import Device
 from opwire_server._errors import CallError
 from opwire_server._limits import Limits
 from opwire_server._tenants import Tenant
+
+
+@dataclass(frozen=True)
+class Memory:
+    """An amount of device memory, counted in two ways. It must fit by both."""
+
+    nbytes: int = 0  # In its tensors. Quotas and --memory-limit count these.
+    footprint: int = 0  # What the device gives up for them, since it rounds sizes up.
+
+    def __add__(self, other: "Memory") -> "Memory":
+        return Memory(self.nbytes + other.nbytes, self.footprint + other.footprint)
+
+    def __neg__(self) -> "Memory":
+        return Memory(-self.nbytes, -self.footprint)
 
 
 @dataclass(eq=False)
@@ -36,16 +53,20 @@ class Account:
 
     @property
     def idle(self) -> bool:
-        return not (self.calls or self.leases or self.stored or self.buffered)
+        return not (self.calls or self.running or self.leases or self.stored or self.buffered)
 
 
 class Ledger:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, device: Device[Any]) -> None:
         self.limits = limits
         self.accounts: dict[str, Account] = {}
         self.stored = 0
         self.reserved = 0
         self.host_reserved = 0
+        self._device = device
+        self._reserved_footprint = 0
+        self._stored_footprint = 0
+        self._page_users: collections.Counter[range] = collections.Counter()  # Stored tensors.
 
     def account(self, tenant: Tenant) -> Account:
         if tenant.name not in self.accounts:
@@ -60,16 +81,35 @@ class Ledger:
     def quota(self, account: Account) -> int:
         return min(account.tenant.memory or self.limits.memory_bytes, self.limits.memory_bytes)
 
-    def reserve(self, account: Account, memory: int, host_memory: int) -> None:
+    def reserve(self, account: Account, memory: Memory, host_memory: int) -> None:
         """Negative amounts give back."""
-        account.reserved += memory
+        account.reserved += memory.nbytes
         account.host_reserved += host_memory
-        self.reserved += memory
+        self.reserved += memory.nbytes
+        self._reserved_footprint += memory.footprint
         self.host_reserved += host_memory
 
-    def store(self, account: Account, memory: int) -> None:
-        account.stored += memory
-        self.stored += memory
+    def store(self, account: Account, tensor: Any, change: int) -> None:
+        """`change` is 1 for a tensor that comes, and -1 for one that goes."""
+        account.stored += change * tensor.nbytes
+        self.stored += change * tensor.nbytes
+        pages, users = self._device.pages(tensor), self._page_users
+        was_used = pages in users
+        users[pages] += change
+        if not users[pages]:
+            del users[pages]
+        if was_used != (pages in users):
+            self._stored_footprint += change * len(pages) * self._device.page_bytes
+
+    def fits_now(self, memory: Memory) -> bool:
+        return self.fits_alone(memory + Memory(self.reserved, self._reserved_footprint))
+
+    def fits_alone(self, memory: Memory) -> bool:
+        """Whether it fits beside the stored tensors."""
+        return (
+            self.stored + memory.nbytes <= self.limits.memory_bytes
+            and self._stored_footprint + memory.footprint <= self._device.capacity
+        )
 
     def buffer_share(self, account: Account) -> int:
         """An equal part of the host's memory, with one part left for whoever comes next."""
@@ -79,15 +119,19 @@ class Ledger:
         )
         return self.limits.host_memory_bytes // (others + 2)
 
-    def refusal(self, account: Account, memory: int, subject: str) -> CallError | None:
+    def refusal(self, account: Account, memory: Memory, subject: str) -> CallError | None:
         """Why a call would not fit even if it ran alone."""
         quota, limit = account.tenant.memory, self.limits.memory_bytes
-        if quota is not None and memory > quota - account.stored:
+        needed = memory.nbytes
+        if quota is not None and memory.nbytes > quota - account.stored:
             room = f"the quota of tenant {account.tenant.name} is {_size(quota)}"
             stored = account.stored
-        elif memory > limit - self.stored:
+        elif memory.nbytes > limit - self.stored:
             room = f"the server's memory limit is {_size(limit)}"
             stored = self.stored
+        elif not self.fits_alone(memory):
+            room = f"the device, which rounds sizes up, has {_size(int(self._device.capacity))}"
+            needed, stored = memory.footprint, self._stored_footprint
         else:
             return None
         if stored:
@@ -95,7 +139,7 @@ class Ledger:
         advice = "Free remote tensors, or send" if account.stored else "Send"
         return CallError(
             Reason.MEMORY_LIMIT,
-            f"{subject} needs {_size(memory)} of memory, but {room}. {advice} a smaller batch",
+            f"{subject} needs {_size(needed)} of memory, but {room}. {advice} a smaller batch",
         )
 
 

@@ -37,10 +37,10 @@ class Pipeline:
         self.settings = settings
         self.limits = limits
         self.on_fault = on_fault
-        self.ledger = Ledger(limits)
+        self.ledger = Ledger(limits, engine.device)
         self.admission = Admission(self.ledger, settings.wait_limit)
         self.store = Store(self.ledger, settings.lease, self.admission.dispatch)
-        self.launcher = Launcher()
+        self.launcher = Launcher(engine.device)
         self.copiers = Copiers()
         self._machinery = Machinery(engine, self.admission, self.store, self.launcher, self.copiers)
         self._planner = Planner(engine, limits)
@@ -153,14 +153,14 @@ class Pipeline:
             plan = execution.plan
             execution.check_data(data)
             if plan.download_bytes > result_limit:
-                raise self.ledger.refusal(call.caller, plan.peak_memory, plan.subject) or CallError(
+                raise self.ledger.refusal(call.caller, plan.peak, plan.subject) or CallError(
                     Reason.RESULT_NEEDS_STREAM,
                     f"{plan.subject} returns {format_size(plan.download_bytes)}, and one message "
                     f"holds {format_size(result_limit)}; use opwire's ExecuteStream",
                 )
             if not execution.apply(plan.upload_bytes + plan.download_bytes):
                 await execution.wait_for_admission()
-            results = await execution.run(data, download=True)
+            results = await execution.run(data, whole_results=True)
             execution.keep_results()
             call.buffer(plan.download_bytes)
             return execution.describe_results(), results

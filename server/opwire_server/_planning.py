@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +18,7 @@ from opwire_kernels.errors import KernelError
 from opwire_kernels.tensors import TensorSpec
 from opwire_server import _requests as requests
 from opwire_server._errors import CallError, from_kernel, malformed
+from opwire_server._ledger import Memory
 from opwire_server._limits import Limits
 from opwire_server._programs import Node, Program, read_program
 
@@ -38,6 +39,7 @@ class ProgramPlan:
     specs: Mapping[str, TensorSpec]  # Of every value.
     stored_inputs: frozenset[str]
     steps: tuple[Step, ...]
+    footprint: Callable[[int], int]  # The device's.
 
     @cached_property
     def uploads(self) -> list[str]:
@@ -64,15 +66,20 @@ class ProgramPlan:
         return sum(step.plan.problem.work for step in self.steps if not step.plan.empty)
 
     @cached_property
-    def peak_memory(self) -> int:
+    def peak(self) -> Memory:
         """Stored inputs are paid for already."""
-        peak = live = self.upload_bytes
+        peak = live = self.size_of(self.uploads)
         for step in self.steps:
-            live += sum(self.specs[name].nbytes for name in step.node.outputs)
-            peak = max(peak, live + step.plan.workspace)
-            freed = set(step.last_uses) - self.stored_inputs
-            live -= sum(self.specs[name].nbytes for name in freed)
+            live += self.size_of(step.node.outputs)
+            scratch = sum(self.footprint(spec.nbytes) for spec in step.plan.scratch)
+            now = live + Memory(step.plan.workspace, scratch)
+            peak = Memory(max(peak.nbytes, now.nbytes), max(peak.footprint, now.footprint))
+            live += -self.size_of(set(step.last_uses) - self.stored_inputs)
         return peak
+
+    def size_of(self, names: Iterable[str]) -> Memory:
+        sizes = [self.specs[name].nbytes for name in names]
+        return Memory(sum(sizes), sum(map(self.footprint, sizes)))
 
     @cached_property
     def subject(self) -> str:
@@ -93,7 +100,7 @@ class ProgramPlan:
             )
             for step in self.steps
         ]
-        return messages.PlanResponse(peak_memory=self.peak_memory, work=self.work, nodes=nodes)
+        return messages.PlanResponse(peak_memory=self.peak.nbytes, work=self.work, nodes=nodes)
 
 
 class Planner:
@@ -134,8 +141,10 @@ class Planner:
             specs.update(zip(node.outputs, node_plan.problem.outputs, strict=True))
             if released is not None:
                 steps.append(Step(node, node_plan, released))
-        plan = ProgramPlan(program, specs, stored_inputs, tuple(steps))
-        if plan.work > self._limits.work and plan.peak_memory <= self._limits.memory_bytes:
+        plan = ProgramPlan(
+            program, specs, stored_inputs, tuple(steps), self._engine.device.footprint
+        )
+        if plan.work > self._limits.work and plan.peak.nbytes <= self._limits.memory_bytes:
             raise CallError(
                 Reason.WORK_LIMIT,
                 f"{plan.subject} needs {plan.work:.2e} units of work (multiply-adds); the limit "

@@ -58,6 +58,7 @@ class Server:
         self._grpc_servers: list[grpc.aio.Server] = []
         device = device or _open(settings.device)
         limits = derive_limits(settings, device)
+        device.limit_cache(limits.memory_bytes)
         # Small enough that chunked operators leave most of the memory to tensors.
         engine = Engine(device, min(DEFAULT_WORKSPACE_BUDGET, limits.memory_bytes // 8))
         self._health = Health()

@@ -73,7 +73,7 @@ class Service:
     async def _plan(self, call: Call, serialized: bytes, context: Any) -> bytes:
         request = requests.parse(messages.PlanRequest, serialized)
         plan = await self._pipeline.plan(call, request.program, frozenset(request.stored_inputs))
-        if refusal := self._pipeline.ledger.refusal(call.caller, plan.peak_memory, plan.subject):
+        if refusal := self._pipeline.ledger.refusal(call.caller, plan.peak, plan.subject):
             raise refusal
         return plan.describe().SerializeToString()
 

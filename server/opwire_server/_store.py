@@ -100,8 +100,8 @@ class Store:
     def let_go(self, stored: Stored) -> None:
         stored.holders -= 1
         if not stored.holders:
+            self._ledger.store(stored.account, stored.tensor, -1)
             stored.tensor = None
-            self._ledger.store(stored.account, -stored.spec.nbytes)
             self._on_freed()
 
     def name_handles(self, lease: Lease, request_id: str, program: bytes, count: int) -> list[str]:
@@ -127,7 +127,7 @@ class Store:
         self._check_room(lease.account, len(fresh))
         for handle, stored in fresh.items():
             if not stored.holders:
-                self._ledger.store(stored.account, stored.spec.nbytes)
+                self._ledger.store(stored.account, stored.tensor, 1)
             stored.holders += 1
             self._handles[handle] = stored
             lease.requests[handle] = hash(request_id)

@@ -35,10 +35,10 @@ def arena(monkeypatch, log):
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
 
     def open_card(device):
-        device._stream = mock.MagicMock(ptr="ours", synchronize=lambda: log.append("wait"))
+        device._stream = mock.Mock(ptr="ours")
 
     monkeypatch.setattr(hardware.CupyGpu, "_open", open_card)
-    monkeypatch.setattr(hardware.CupyGpu, "_cuda", mock.MagicMock())
+    monkeypatch.setattr(hardware.CupyGpu, "synchronize", lambda device: log.append("wait"))
     monkeypatch.setattr(hardware.CupyGpu, "close", mock.Mock())
     with hardware.open_arena() as opened:
         yield opened

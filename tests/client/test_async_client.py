@@ -44,7 +44,7 @@ def test_calls_graphs_and_remote_tensors(cpu_server):
 def test_cancelling_a_task_stops_its_work_on_the_server(monkeypatch, size):
     started, stopped = threading.Event(), threading.Event()
 
-    def run_until_stopped(plan, inputs, checkpoint, lasting):
+    def run_until_stopped(plan, inputs, checkpoint, checks):
         started.set()
         try:
             for _ in range(30_000):
@@ -66,7 +66,7 @@ def test_cancelling_a_task_stops_its_work_on_the_server(monkeypatch, size):
             assert await asyncio.to_thread(stopped.wait, 20)
 
     with running() as server:
-        monkeypatch.setattr(server.pipeline.engine, "run", run_until_stopped)
+        monkeypatch.setattr(server.pipeline.engine, "queue", run_until_stopped)
         asyncio.run(cancel(server.address))
         wait_until(lambda: server.pipeline.ledger.reserved == 0)
 

@@ -112,9 +112,9 @@ def test_an_idle_client_keeps_its_tensors_and_a_killed_one_loses_them(server, gp
 @pytest.mark.parametrize("how", ["free", "close"])
 def test_a_tensor_freed_during_a_call_stays_valid_and_counted(server, gpu, monkeypatch, how):
     engine, started, may_finish = server.pipeline.engine, threading.Event(), threading.Event()
-    run = engine.run
+    queue = engine.queue
     monkeypatch.setattr(
-        engine, "run", lambda *call: (started.set(), may_finish.wait(), run(*call))[2]
+        engine, "queue", lambda *call: (started.set(), may_finish.wait(), queue(*call))[2]
     )
     owner = opwire.Client(server.address)
     stored = owner.put(X)

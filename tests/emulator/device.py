@@ -41,7 +41,7 @@ class EmulatedGpu(Gpu):
     def allocated(self):
         return sum(self._live.copy().values())
 
-    def _allocate(self, spec, *, lasting):
+    def _allocate(self, spec):
         fits = self.allocated + spec.nbytes <= self.memory
         address = self._worker.request_address(Command.ALLOCATE, spec.nbytes) if fits else 0
         if not address:

@@ -61,7 +61,7 @@ class SassGpu(Gpu):
         self._allocations = weakref.WeakValueDictionary()
         self._numbers = itertools.count(1)
 
-    def _allocate(self, spec, *, lasting):
+    def _allocate(self, spec):
         if spec.nbytes > self.memory:
             raise OutOfMemoryError(f"the device could not allocate {spec.nbytes} bytes")
         number, data = next(self._numbers), np.full(spec.nbytes, self.poison, np.uint8)

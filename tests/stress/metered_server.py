@@ -22,13 +22,13 @@ class Meter:
     def add(self, block, size):
         self._live[id(block)] = size
         weakref.finalize(block, self._live.pop, id(block))
-        if (live := sum(self._live.copy().values())) > (planned := self._plan.peak_memory):
+        if (live := sum(self._live.copy().values())) > (planned := self._plan.peak.nbytes):
             logging.error("%s holds %d bytes; its plan has %d", self._plan.subject, live, planned)
 
 
 class MeteredCpu(CpuDevice):
-    def _allocate(self, spec, *, lasting):
-        tensor = super()._allocate(spec, lasting=lasting)
+    def _allocate(self, spec):
+        tensor = super()._allocate(spec)
         _allocating.get().add(tensor.base, spec.nbytes)
         return tensor
 
@@ -43,5 +43,5 @@ def metered(method):
 
 
 Execution._allocate = metered(Execution._allocate)
-Execution._run_step = metered(Execution._run_step)
+Execution._queue_step = metered(Execution._queue_step)
 main(create=lambda settings: Server(settings, MeteredCpu(), skip_check))

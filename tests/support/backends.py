@@ -29,8 +29,8 @@ class GuardedCpu(CpuDevice):
         super().__init__(threads=3)  # An odd count, whatever the machine has, leaves remainders.
         self._guards = []
 
-    def _allocate(self, tensor, *, lasting):
-        block = super()._allocate(spec(tensor.nbytes + 2 * _GUARD, np.uint8), lasting=lasting)
+    def _allocate(self, tensor):
+        block = super()._allocate(spec(tensor.nbytes + 2 * _GUARD, np.uint8))
         block.fill(_POISON)
         self._guards += [block[:_GUARD], block[-_GUARD:]]
         return np.ndarray(tensor.shape, tensor.dtype, block, _GUARD)

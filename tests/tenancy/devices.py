@@ -26,8 +26,8 @@ class WatchedCpu(CpuDevice):
     def live_tensors(self):
         return len(self._blocks)
 
-    def _allocate(self, spec, *, lasting):
-        tensor = super()._allocate(spec, lasting=lasting)
+    def _allocate(self, spec):
+        tensor = super()._allocate(spec)
         tensor.base.fill(LEFTOVER)
         self._blocks[id(tensor.base)] = tensor.base
         return tensor
@@ -43,10 +43,10 @@ class FaultyGpu(EmulatedGpu):
         self.hanging = threading.Event()
         self.recover = threading.Event()
 
-    def _allocate(self, spec, *, lasting):
+    def _allocate(self, spec):
         if self.allocated + self.cached + spec.nbytes > self.memory:
             raise OutOfMemoryError(f"the device could not allocate {spec.nbytes} bytes")
-        return super()._allocate(spec, lasting=lasting)
+        return super()._allocate(spec)
 
     def release_idle_memory(self):
         self.cached = 0
@@ -75,13 +75,13 @@ class Turnstile:
     def __init__(self, server):
         self.lengths = []
         self.open = threading.Event()
-        self._run = server.pipeline.engine.run
-        server.pipeline.engine.run = self._pass
+        self._queue = server.pipeline.engine.queue
+        server.pipeline.engine.queue = self._pass
 
     def _pass(self, plan, *arguments):
         self.lengths.append(plan.problem.outputs[0].size)
         self.open.wait()
-        return self._run(plan, *arguments)
+        return self._queue(plan, *arguments)
 
 
 def _past_its_end(argument):

@@ -112,14 +112,14 @@ def test_a_graph_that_fails_midway_keeps_nothing(lab, rows):
 def test_a_bug_in_the_server_fails_one_call_and_tells_it_nothing(lab, caplog):
     lab.start()
     ann, engine = lab.client("ann"), lab.server.pipeline.engine
-    engine.run = lambda plan, inputs, *rest: {}["private detail"]
+    engine.queue = lambda plan, inputs, *rest: {}["private detail"]
     with pytest.raises(opwire.Internal) as caught:
         ann.pad([1], [(1, 0)])
     assert "private detail" not in str(caught.value)
     assert caught.value.call_id in caplog.text
     assert "private detail" in caplog.text
     lab.assert_nothing_held()
-    del engine.run
+    del engine.queue
     assert ann.pad([1], [(1, 0)]).tolist() == [0, 1]
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from opwire._wire import messages
-from opwire_server import _admission, _launcher, _planning
+from opwire_kernels.devices import turns
+from opwire_server import _admission, _jobs, _launcher, _planning
 from tests.support.servers import wait_until
 from tests.tenancy.wire import MIB, echo, grow, outcome
 
@@ -21,7 +22,8 @@ def hold_device(lab, monkeypatch):
     def hold():
         turnstile = lab.turnstile()
         clock = types.SimpleNamespace(monotonic=lambda: 1 + 0.03 * len(turnstile.lengths))
-        monkeypatch.setattr(_launcher, "time", clock)
+        for module in (_jobs, _launcher, turns):
+            monkeypatch.setattr(module, "time", clock)
         return turnstile
 
     return hold
@@ -95,10 +97,14 @@ def test_a_long_operator_lets_another_tenant_pass(lab, monkeypatch):
     monkeypatch.setattr("opwire_kernels.devices.cpu.SLICE_SECONDS", -1)  # Every piece is a slice.
     lab.start()
     turnstile, engine, finished = lab.turnstile(), lab.server.pipeline.engine, []
-    run = engine.run
-    engine.run = lambda *arguments: (results := run(*arguments), finished.append(results[0].size))[
-        0
-    ]
+    queue = engine.queue
+
+    def noting_the_end(*arguments):
+        results = queue(*arguments)
+        finished.append(results[0].size)
+        return results
+
+    engine.queue = noting_the_end
     long = lab.pool.submit(lab.client("ann").pad, np.zeros((1, MIB), np.uint8), [(63, 0), (0, 0)])
     wait_until(lambda: turnstile.lengths)
     short = lab.wire("bob").future("Execute", grow(BOB))

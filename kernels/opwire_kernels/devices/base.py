@@ -1,33 +1,40 @@
 """What the engine and the server need from any device."""
 
+import functools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from opwire_kernels.algorithms import Target
+from opwire_kernels.devices.turns import HostMark, Mark, Pace, Turn
 from opwire_kernels.errors import OutOfMemoryError
 from opwire_kernels.tensors import Array, Shaped, TensorSpec
 
 Tensor = TypeVar("Tensor", bound=Shaped)
 
-# How long an operator may hold the device before it offers it to others.
-SLICE_SECONDS = 0.02
+# Raises what an operator found wrong with its data. It waits for the operator, if need be.
+Check: TypeAlias = Callable[[], None]
 
 
 class Run(Protocol):
     """An algorithm's view of the device during one operator."""
 
+    @property
+    def checks(self) -> Sequence[Check]: ...
+
     def zero(self, tensor: Any) -> None: ...
 
 
 class Device(ABC, Generic[Tensor]):
-    """Memory is released when the last reference to its tensor goes.
+    """Does its work in the order given, though perhaps later. The defaults here do it at once.
 
-    Any thread may allocate and copy. Only one at a time may be inside `running`, not counting
-    those that wait in their checkpoint.
+    Memory is released when the last reference to its tensor goes, which may be while work on it
+    is still queued. Any thread may allocate and copy. Only one at a time may be inside `running`,
+    not counting those that wait in their checkpoint.
     """
 
     kind: Literal["cpu", "cuda"]
@@ -36,36 +43,75 @@ class Device(ABC, Generic[Tensor]):
     memory: int  # Bytes that this process could use.
     threads: int = 1
     compute_capability: int = 0
+    turn: Turn | None = None  # What newly queued work belongs to, if it is being measured.
 
-    def allocate(self, spec: TensorSpec, *, lasting: bool = False) -> Tensor:
-        """A dense tensor that holds garbage. A `lasting` one will outlive its call."""
+    # A GPU hands out memory in pages, so tensors take more than their bytes. Whatever fits
+    # `capacity`, counted by `footprint` and `pages`, can be allocated.
+    capacity: float = math.inf
+    page_bytes: int = 0
+
+    def footprint(self, nbytes: int) -> int:
+        """What a tensor of this size takes of `capacity`."""
+        return nbytes
+
+    def pages(self, tensor: Tensor) -> range:
+        """The numbers of the pages that a tensor keeps in use. Small tensors share one."""
+        return range(0)
+
+    def limit_cache(self, nbytes: int) -> None:
+        """Asks that tensors and cached blocks together stay near this size."""
+        return
+
+    def allocate(self, spec: TensorSpec) -> Tensor:
+        """A dense tensor that holds garbage."""
         try:
-            return self._allocate(spec, lasting=lasting)
+            return self._allocate(spec)
         except OutOfMemoryError:
             self.release_idle_memory()
-            return self._allocate(spec, lasting=lasting)
+            return self._allocate(spec)
 
     @abstractmethod
-    def _allocate(self, spec: TensorSpec, *, lasting: bool) -> Tensor:
+    def _allocate(self, spec: TensorSpec) -> Tensor:
         """Raises OutOfMemoryError."""
-
-    @abstractmethod
-    def write(self, tensor: Tensor, offset: int, data: memoryview) -> None:
-        """Copies bytes in, at a byte offset, and returns when they have arrived."""
-
-    @abstractmethod
-    def read(self, tensor: Tensor, offset: int, size: int) -> memoryview:
-        """Bytes of a tensor. They may be a view of it."""
-
-    @abstractmethod
-    def running(
-        self, target: Target, checkpoint: Callable[[], None]
-    ) -> AbstractContextManager[Run]:
-        """Brackets one operator. Leaving waits for the device, after a failure too."""
 
     @abstractmethod
     def release_idle_memory(self) -> None:
         """Hands cached blocks back to the driver or the operating system."""
+
+    @abstractmethod
+    def write(self, tensor: Tensor, offset: int, data: memoryview) -> None:
+        """Copies bytes in, at a byte offset. The caller may reuse `data` afterwards."""
+
+    @abstractmethod
+    def read(self, tensor: Tensor, offset: int, size: int) -> memoryview:
+        """Waits for bytes of a tensor. They may be a view of it."""
+
+    def read_later(self, tensor: Tensor) -> Callable[[], memoryview]:
+        """Queues the reading of a small tensor. The result waits for its bytes."""
+        data = self.read(tensor, 0, TensorSpec.of(tensor).nbytes)
+        return lambda: data
+
+    def upload(self, tensor: Tensor) -> Callable[[int, memoryview], None]:
+        """`write` for the chunks of a new tensor, which may travel while other work runs."""
+        return functools.partial(self.write, tensor)
+
+    def download(self, tensors: Sequence[Tensor], chunk_bytes: int) -> Iterator[memoryview]:
+        """The chunks of tensors that later work leaves alone. They may travel while it runs."""
+        return (self.read(*chunk) for chunk in chunks_of(tensors, chunk_bytes))
+
+    @abstractmethod
+    def running(
+        self, target: Target, checkpoint: Callable[[], None], pace: Pace | None = None
+    ) -> AbstractContextManager[Run]:
+        """Brackets the queueing of one operator."""
+
+    def mark(self) -> Mark:
+        """The point after all the work that is queued so far."""
+        return HostMark()
+
+    def synchronize(self) -> None:
+        """Waits for the queued work."""
+        return
 
     @abstractmethod
     def close(self) -> None: ...
@@ -78,6 +124,14 @@ class Device(ABC, Generic[Tensor]):
     def to_host(self, tensor: Tensor) -> Array:
         data = self.read(tensor, 0, TensorSpec.of(tensor).nbytes)
         return np.frombuffer(data, tensor.dtype).reshape(tensor.shape).copy()
+
+
+def chunks_of(tensors: Sequence[Tensor], chunk_bytes: int) -> Iterator[tuple[Tensor, int, int]]:
+    """Each chunk's tensor, offset and size."""
+    for tensor in tensors:
+        total = TensorSpec.of(tensor).nbytes
+        for offset in range(0, total, chunk_bytes):
+            yield tensor, offset, min(chunk_bytes, total - offset)
 
 
 def bytes_of(array: Array) -> memoryview:

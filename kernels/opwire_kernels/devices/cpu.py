@@ -14,7 +14,8 @@ from threadpoolctl import ThreadpoolController
 
 from opwire_kernels.algorithms import Target
 from opwire_kernels.devices import host
-from opwire_kernels.devices.base import SLICE_SECONDS, Device, bytes_of
+from opwire_kernels.devices.base import Device, bytes_of
+from opwire_kernels.devices.turns import SLICE_SECONDS, Pace
 from opwire_kernels.errors import OutOfMemoryError
 from opwire_kernels.tensors import Array, TensorSpec, ceil_div
 
@@ -40,7 +41,7 @@ class CpuDevice(Device[Array]):
         self._pool = ThreadPoolExecutor(max(1, self.threads - 1), "opwire-cpu")
         self._blas = ThreadpoolController().select(user_api="blas")
 
-    def _allocate(self, spec: TensorSpec, *, lasting: bool) -> Array:
+    def _allocate(self, spec: TensorSpec) -> Array:
         try:
             if spec.nbytes < _MIN_ALIGNED_BYTES:
                 return np.ndarray(spec.shape, spec.dtype, np.empty(spec.nbytes, np.uint8))
@@ -58,7 +59,7 @@ class CpuDevice(Device[Array]):
         return bytes_of(tensor)[offset : offset + size]
 
     def running(
-        self, target: Target, checkpoint: Callable[[], None]
+        self, target: Target, checkpoint: Callable[[], None], pace: Pace | None = None
     ) -> contextlib.nullcontext["CpuRun"]:
         return contextlib.nullcontext(CpuRun(target, self._pool, self._blas, checkpoint))
 
@@ -71,6 +72,8 @@ class CpuDevice(Device[Array]):
 
 
 class CpuRun:
+    checks = ()  # Its kernels raise at once.
+
     def __init__(
         self,
         target: Target,

@@ -1,22 +1,31 @@
 """The GPU interface on CuPy's bindings of the CUDA runtime, the driver and cuBLAS.
 
-Copies return when they are done and operators end with a wait, so a tensor has no work pending
-when it is released, and its block may be reused on any stream at once.
+Operators and small copies share the compute stream, so a released block may be reused there at
+once: its next user is queued behind its last. Chunks travel on two more streams, by these rules:
+
+- An upload starts after the compute work that was queued when its tensor was made, which may
+  still be using the block.
+- Compute work starts after the chunks that were queued before it. It may read them, or may have
+  been given the block of an upload that was abandoned.
+- A download starts after the compute work before it, and holds its tensors while it is wanted.
 """
 
 import contextlib
 import ctypes
-import threading
-from collections.abc import Iterator, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
 
-import numpy as np
-
+from opwire_kernels.devices.base import chunks_of
+from opwire_kernels.devices.cupy_context import Context  # Also readies CuPy's import.
+from opwire_kernels.devices.cupy_memory import PAGE_BYTES, Blocks, block_size
+from opwire_kernels.devices.cupy_streams import Event, Stream
+from opwire_kernels.devices.cupy_transfers import PIECE_BYTES, Download, Receiver, Sender
 from opwire_kernels.devices.gpu import Dimensions, Gemm, Gpu, GpuTensor, Matrices
 from opwire_kernels.devices.kernel import Kernel, Module
-from opwire_kernels.devices.nvrtc import compile_module  # Also readies CuPy's import.
-from opwire_kernels.errors import DeviceFaultError, DeviceUnavailableError, OutOfMemoryError
-from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, TensorSpec
+from opwire_kernels.devices.nvrtc import compile_module
+from opwire_kernels.errors import DeviceFaultError, DeviceUnavailableError
+from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, TensorSpec, ceil_div
 
 # isort: split
 import cupy
@@ -25,9 +34,12 @@ from cupy_backends.cuda.libs import cublas
 
 MIN_COMPUTE_CAPABILITY = 75
 
-_STAGING_BYTES = 2 << 20
-_CUDA_OUT_OF_MEMORY = 2  # The same number in the runtime and in the driver.
-_CUBLAS_ALLOC_FAILED = 3
+_SMALL_RING_BYTES = 8 << 20
+_CHUNK_RING_BYTES = 32 << 20
+# Not given to tensors. It is for kernels' code, cuBLAS, cached tables, and the unused parts of
+# pages that hold small tensors of running calls. A small card keeps a sixteenth instead.
+_RESERVED_BYTES = 1 << 30
+_CACHE_SLACK_BYTES = 256 << 20  # Blocks are rounded up, so a cache of just the limit would thrash.
 # CuPy does not name this one. It keeps the partial sums of 16-bit products in float32.
 _CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 _CUDA_TYPES = {
@@ -38,27 +50,20 @@ _CUDA_TYPES = {
 _ZERO, _ONE = ctypes.c_float(0), ctypes.c_float(1)
 
 
-class _CopyLane:
-    """A stream with a pinned buffer, so that copies overlap other calls' kernels."""
+class _Closable(Protocol):
+    def close(self) -> None: ...
 
-    def __init__(self, resources: contextlib.ExitStack) -> None:
-        self.lock = threading.Lock()
-        self._stream = cupy.cuda.Stream(non_blocking=True)
-        self.address = runtime.hostAlloc(_STAGING_BYTES, 0)
-        resources.callback(runtime.freeHost, self.address)
-        self.staging = np.ctypeslib.as_array(
-            (ctypes.c_uint8 * _STAGING_BYTES).from_address(self.address)
-        )
 
-    def copy(self, target: int, source: int, size: int, direction: int) -> None:
-        runtime.memcpyAsync(target, source, size, direction, self._stream.ptr)
-        self._stream.synchronize()
+_Resource = TypeVar("_Resource", bound=_Closable)
 
 
 class CupyGpu(Gpu):
+    page_bytes = PAGE_BYTES
+
     def __init__(self, index: int) -> None:
         self.name = f"cuda:{index}"
         self._index = index
+        self._cuda = Context(index, self.release_idle_memory)
         self._resources = contextlib.ExitStack()  # What CuPy does not release by itself.
         self._functions: dict[Module, dict[str, int]] = {}
         try:
@@ -75,46 +80,100 @@ class CupyGpu(Gpu):
                 f"it is a {self.description}; sm_{MIN_COMPUTE_CAPABILITY} is the least"
             )
         runtime.setDevice(self._index)
-        self._stream = cupy.cuda.Stream(non_blocking=True)
-        self._uploads, self._downloads = _CopyLane(self._resources), _CopyLane(self._resources)
-        # Apart, so that a small stored tensor cannot pin the large scratch block it was cut from.
-        self._scratch_pool, self._lasting_pool = cupy.cuda.MemoryPool(), cupy.cuda.MemoryPool()
+        self._stream, up, down = (self._own(Stream(self._cuda)) for _ in range(3))
+        self._as_current_stream = cupy.cuda.Stream.from_external(self._stream)
+        self._writes = self._own(Sender(self._stream, _SMALL_RING_BYTES))
+        self._reads = self._own(Receiver(self._stream, _SMALL_RING_BYTES))
+        self._uploads = self._own(Sender(up, _CHUNK_RING_BYTES))
+        self._downloads = self._own(Receiver(down, _CHUNK_RING_BYTES))
+        self._followed_upload: Event | None = None
         self._cublas = cublas.create()
         self._resources.callback(cublas.destroy, self._cublas)
         cublas.setMathMode(self._cublas, _CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
         self.memory, _ = runtime.memGetInfo()
+        self.capacity = self.memory - min(_RESERVED_BYTES, self.memory // 16)
+        self._blocks = Blocks(self.capacity)
 
-    def _allocate(self, spec: TensorSpec, *, lasting: bool) -> GpuTensor:
-        pool = self._lasting_pool if lasting else self._scratch_pool
-        with self._cuda():
-            return GpuTensor(spec.shape, spec.dtype, pool.malloc(spec.nbytes))
+    def _own(self, resource: _Resource) -> _Resource:
+        self._resources.callback(resource.close)
+        return resource
+
+    def footprint(self, nbytes: int) -> int:
+        return block_size(nbytes)
+
+    def pages(self, tensor: GpuTensor) -> range:
+        end = tensor.address + block_size(tensor.nbytes)
+        return range(tensor.address // PAGE_BYTES, ceil_div(end, PAGE_BYTES))
+
+    def limit_cache(self, nbytes: int) -> None:
+        self._blocks.cache_limit = min(nbytes + _CACHE_SLACK_BYTES, self.capacity)
+
+    def allocate(self, spec: TensorSpec) -> GpuTensor:
+        with self._blocks.lock:  # Or another thread could take what was freed for a second try.
+            return super().allocate(spec)
+
+    def _allocate(self, spec: TensorSpec) -> GpuTensor:
+        with self._cuda:
+            return GpuTensor(spec.shape, spec.dtype, self._blocks.take(spec.nbytes))
+
+    def release_idle_memory(self) -> None:
+        self.forget_tables()
+        with self._blocks.lock, self._cuda:
+            self._blocks.release_idle()
 
     def write(self, tensor: GpuTensor, offset: int, data: memoryview) -> None:
-        source, lane = np.frombuffer(data, np.uint8), self._uploads
-        for start in range(0, source.size, _STAGING_BYTES):
-            piece = source[start : start + _STAGING_BYTES]
-            with lane.lock, self._cuda():
-                lane.staging[: piece.size] = piece
-                target = tensor.address + offset + start
-                lane.copy(target, lane.address, piece.size, runtime.memcpyHostToDevice)
+        with self._cuda:
+            self._compute()
+            self._writes.send(tensor.address + offset, data)
 
     def read(self, tensor: GpuTensor, offset: int, size: int) -> memoryview:
-        target, lane = np.empty(size, np.uint8), self._downloads
-        for start in range(0, size, _STAGING_BYTES):
-            piece = target[start : start + _STAGING_BYTES]
-            with lane.lock, self._cuda():
-                source = tensor.address + offset + start
-                lane.copy(lane.address, source, piece.size, runtime.memcpyDeviceToHost)
-                piece[:] = lane.staging[: piece.size]
-        return target.data
+        return self._read_later(tensor.address + offset, size)()
+
+    def read_later(self, tensor: GpuTensor) -> Callable[[], memoryview]:
+        return self._read_later(tensor.address, tensor.nbytes)
+
+    def _read_later(self, address: int, size: int) -> Callable[[], memoryview]:
+        with self._cuda:
+            self._compute()
+            parcels = [
+                self._reads.fetch((address + start, min(PIECE_BYTES, size - start)))
+                for start in range(0, size, PIECE_BYTES)
+            ]
+
+        def collect() -> memoryview:
+            with self._cuda:
+                # The last one first: once it has come, there is no wait for the others.
+                pieces = [self._reads.collect(parcel) for parcel in reversed(parcels)]
+            return pieces[0] if len(pieces) == 1 else memoryview(b"".join(reversed(pieces)))
+
+        return collect
+
+    def upload(self, tensor: GpuTensor) -> Callable[[int, memoryview], None]:
+        with self._cuda:
+            self._uploads.stream.follow(self._stream.record())
+        return functools.partial(self._upload_chunk, tensor)
+
+    def _upload_chunk(self, tensor: GpuTensor, offset: int, data: memoryview) -> None:
+        with self._cuda:
+            self._uploads.send(tensor.address + offset, data)
+
+    def download(self, tensors: Sequence[GpuTensor], chunk_bytes: int) -> Iterator[memoryview]:
+        chunks = chunks_of(tensors, min(chunk_bytes, PIECE_BYTES))
+        pieces = [(tensor.address + offset, size) for tensor, offset, size in chunks]
+        with self._cuda:
+            self._downloads.stream.follow(self._compute().record())
+            download = Download(self._cuda, self._downloads, pieces, tensors)
+        if self.turn is not None:
+            self.turn.download = download.first_arrival
+        return download
 
     def fill(self, tensor: GpuTensor, byte: int) -> None:
-        with self._cuda():
-            runtime.memsetAsync(tensor.address, byte, tensor.nbytes, self._stream.ptr)
+        with self._cuda:
+            runtime.memsetAsync(tensor.address, byte, tensor.nbytes, self._compute().ptr)
 
     def copy(self, target: GpuTensor, source: GpuTensor) -> None:
-        with self._cuda():
-            direction, stream = runtime.memcpyDeviceToDevice, self._stream.ptr
+        with self._cuda:
+            direction, stream = runtime.memcpyDeviceToDevice, self._compute().ptr
             runtime.memcpyAsync(target.address, source.address, target.nbytes, direction, stream)
 
     def launch(
@@ -128,8 +187,8 @@ class CupyGpu(Gpu):
         # The driver takes an array of pointers to the values, and copies them before it returns.
         values = [_argument_bytes(argument) for argument in arguments]
         pointers = (ctypes.c_char_p * len(values))(*values)
-        with self._cuda():
-            function, stream = self._function(kernel), self._stream.ptr
+        with self._cuda:
+            function, stream = self._function(kernel), self._compute().ptr
             driver.launchKernel(
                 function, *grid, *block, shared, stream, ctypes.addressof(pointers), 0
             )
@@ -138,7 +197,8 @@ class CupyGpu(Gpu):
         a, b, c = product.a, product.b, product.c
         use_tf32 = tf32 and a.tensor.dtype == FLOAT32 and self.compute_capability >= 80
         # cuBLAS is column-major, and sees each matrix transposed: so it is asked for c' = b' a'.
-        with self._cuda():
+        with self._cuda, self._as_current_stream:  # CuPy hands its current stream to cuBLAS.
+            self._compute()
             cublas.gemmStridedBatchedEx(
                 self._cublas,
                 cublas.CUBLAS_OP_T if b.transposed else cublas.CUBLAS_OP_N,
@@ -156,22 +216,28 @@ class CupyGpu(Gpu):
                 cublas.CUBLAS_GEMM_DEFAULT,
             )
 
-    def synchronize(self) -> None:
-        with self._cuda():
-            self._stream.synchronize()
+    def mark(self) -> Event:
+        with self._cuda:
+            return self._compute().record(timed=True)
 
-    def release_idle_memory(self) -> None:
-        with self._cuda():
-            self._empty_pools()
+    def synchronize(self) -> None:
+        with self._cuda:
+            runtime.streamSynchronize(self._compute().ptr)
 
     def close(self) -> None:
-        with contextlib.suppress(DeviceFaultError), self._cuda():
-            self._empty_pools()
+        """A broken device refuses every call, and keeps all this until the process ends."""
+        with contextlib.suppress(DeviceFaultError), self._cuda:
+            runtime.deviceSynchronize()  # Copies may still be using the rings.
+            self.release_idle_memory()
             self._resources.close()
 
-    def _empty_pools(self) -> None:
-        self._scratch_pool.free_all_blocks()
-        self._lasting_pool.free_all_blocks()
+    def _compute(self) -> Stream:
+        """The compute stream, made to wait for the chunks that were uploaded since its last use."""
+        upload = self._uploads.last_sent
+        if upload is not None and upload is not self._followed_upload:
+            self._stream.follow(upload)
+            self._followed_upload = upload
+        return self._stream
 
     def _function(self, kernel: Kernel) -> int:
         if kernel.module not in self._functions:
@@ -184,39 +250,11 @@ class CupyGpu(Gpu):
             }
         return self._functions[kernel.module][kernel.name]
 
-    @contextlib.contextmanager
-    def _cuda(self) -> Iterator[None]:
-        """Readies the calling thread, and translates what CUDA raises."""
-        try:
-            # Since CUDA 12 this also makes the context current, which the driver's calls need.
-            # Other code on this thread may have chosen another device since the last time.
-            runtime.setDevice(self._index)
-            # The pools key their blocks on the current stream, and CuPy hands it to cuBLAS.
-            with self._stream:
-                yield
-        except cupy.cuda.memory.OutOfMemoryError as error:
-            raise OutOfMemoryError(str(error)) from error
-        except (runtime.CUDARuntimeError, driver.CUDADriverError, cublas.CUBLASError) as error:
-            _raise_if_broken()
-            blas = isinstance(error, cublas.CUBLASError)
-            if error.status == (_CUBLAS_ALLOC_FAILED if blas else _CUDA_OUT_OF_MEMORY):
-                self._empty_pools()  # The driver and cuBLAS cannot take from them.
-                raise OutOfMemoryError(str(error)) from error
-            raise
-
-
-def _raise_if_broken() -> None:
-    """An error that has corrupted the context comes back from every later call."""
-    try:
-        runtime.deviceSynchronize()
-    except runtime.CUDARuntimeError as error:
-        raise DeviceFaultError(str(error)) from error
-
 
 def _argument_bytes(argument: Any) -> bytes:
-    if argument is None or isinstance(argument, GpuTensor):
-        return np.uint64(0 if argument is None else argument.address).tobytes()
-    return bytes(argument.tobytes())
+    if isinstance(argument, GpuTensor):
+        return argument.address.to_bytes(8, "little")
+    return bytes(8) if argument is None else argument.tobytes()
 
 
 def _operand(matrices: Matrices) -> tuple[int, int, int, int]:

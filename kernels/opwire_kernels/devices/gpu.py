@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 from cachetools import LRUCache
 from numpy.typing import DTypeLike
 
 from opwire_kernels.algorithms import Target
-from opwire_kernels.devices.base import Device, bytes_of
+from opwire_kernels.devices.base import Check, Device
 from opwire_kernels.devices.kernel import Kernel, by_value
+from opwire_kernels.devices.turns import SLICE_SECONDS, Pace
 from opwire_kernels.tensors import Array, DType, Shape, TensorSpec, bits_dtype, ceil_div
 
 Dimensions: TypeAlias = tuple[int, int, int]
@@ -27,6 +27,8 @@ MAX_CACHED_BYTES = 1 << 20  # In the tables of one key of `GpuRun.cached`.
 
 _CACHE_BYTES = 32 << 20
 _CACHE_ENTRIES = 256
+_LAUNCHES_PER_SLICE = 4  # So that a turn, which ends after a launch, overruns by little.
+_MOST_LAUNCHES_PER_SLICE_WORK = 1024  # Smaller launches would cost more than their work.
 
 
 class Allocation(Protocol):
@@ -104,6 +106,10 @@ class Gpu(Device[GpuTensor]):
         least = _CACHE_BYTES // _CACHE_ENTRIES
         return LRUCache(_CACHE_BYTES, lambda tables: max(least, sum(t.nbytes for t in tables)))
 
+    def forget_tables(self) -> None:
+        """Any thread may call it: the cache is replaced, not changed."""
+        vars(self).pop("tables", None)
+
     @abstractmethod
     def launch(
         self,
@@ -124,27 +130,33 @@ class Gpu(Device[GpuTensor]):
     @abstractmethod
     def gemm(self, product: Gemm, *, tf32: bool) -> None: ...
 
-    @abstractmethod
-    def synchronize(self) -> None:
-        """Waits for the queued work."""
-
-    @contextlib.contextmanager
-    def running(self, target: Target, checkpoint: Callable[[], None]) -> Iterator[GpuRun]:
-        try:
-            yield GpuRun(self, target, checkpoint)
-        finally:
-            self.synchronize()
+    def running(
+        self, target: Target, checkpoint: Callable[[], None], pace: Pace | None = None
+    ) -> GpuRun:
+        return GpuRun(self, target, checkpoint, pace or Pace())
 
 
 class GpuRun:
-    # About SLICE_SECONDS on a small card, and still long beside a launch on a large one.
+    # The work that a small card usually does in SLICE_SECONDS. A plan's `Pace` scales it.
     SLICE_WORK = 1 << 35
 
-    def __init__(self, gpu: Gpu, target: Target, checkpoint: Callable[[], None]) -> None:
+    def __init__(
+        self, gpu: Gpu, target: Target, checkpoint: Callable[[], None], pace: Pace
+    ) -> None:
         self.target = target
+        self.checks: list[Check] = []
         self._gpu = gpu
         self._checkpoint = checkpoint
-        self._queued_work = 0
+        self._pace = pace
+        self._accounted = False
+        self._work_since_checkpoint = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._accounted:  # An operator that is never cut leaves this to us.
+            self._expect(self._pace.work)
 
     def launch(
         self,
@@ -173,7 +185,7 @@ class GpuRun:
         """The kernel's first parameter is the number of its slice's first block."""
         first = 0
         while first < blocks:
-            count = min(max(1, self.SLICE_WORK // block_work), blocks - first)
+            count = min(max(1, self._launch_work // block_work), blocks - first)
             self.launch(kernel, count, threads, first, *arguments, shared=shared)
             self.account(count * block_work)
             first += count
@@ -212,23 +224,28 @@ class GpuRun:
         self._gpu.gemm(product, tf32=self.target.tf32)
         self.account(math.prod(sizes))
 
-    def upload(self, target: GpuTensor, table: Array) -> None:
-        """Waits for the queued work, then writes a small table."""
-        self._gpu.synchronize()
-        self._gpu.write(target, 0, bytes_of(np.ascontiguousarray(table)))
-
-    def download(self, tensor: GpuTensor) -> Array:
-        """Waits for the queued work, then reads a small tensor."""
-        self._gpu.synchronize()
-        return self._gpu.to_host(tensor)
+    def check_later(self, report: GpuTensor, judge: Callable[[Array], None]) -> None:
+        """For faults in the data. `judge` gets the small tensor once it is there, and may raise."""
+        read, dtype = self._gpu.read_later(report), report.dtype
+        self.checks.append(lambda: judge(np.frombuffer(read(), dtype)))
 
     def account(self, work: int) -> None:
-        """Notes work just queued. After each slice's worth, others get their turn."""
-        self._queued_work += work
-        if self._queued_work >= self.SLICE_WORK:
-            self._queued_work = 0
-            self._gpu.synchronize()
+        """Notes work just queued. After enough of it, others may get their turn."""
+        self._accounted = True
+        self._expect(work)
+        self._work_since_checkpoint += work
+        if 2 * self._work_since_checkpoint >= self._launch_work:
+            self._work_since_checkpoint = 0
             self._checkpoint()
+
+    @property
+    def _launch_work(self) -> int:
+        launches = min(self._pace.cost * _LAUNCHES_PER_SLICE, _MOST_LAUNCHES_PER_SLICE_WORK)
+        return int(self.SLICE_WORK / launches)
+
+    def _expect(self, work: int) -> None:
+        if turn := self._gpu.turn:
+            turn.expect(self._pace, work * self._pace.cost / self.SLICE_WORK * SLICE_SECONDS)
 
 
 def vector_width(dtype: DType, *lengths: int) -> int:

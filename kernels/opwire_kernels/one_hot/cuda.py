@@ -1,5 +1,6 @@
 """Launches the one-hot kernels."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -8,7 +9,11 @@ from opwire_kernels.algorithms import Algorithm, Target
 from opwire_kernels.devices.gpu import VECTOR_BYTES, GpuRun, GpuTensor, vector_width
 from opwire_kernels.devices.kernel import Kernel, Module, divisor, instance
 from opwire_kernels.one_hot.spec import INDEX_DTYPES, OneHot
-from opwire_kernels.tensors import TensorSpec, bits_dtype, spec
+from opwire_kernels.tensors import Array, TensorSpec, bits_dtype, spec
+
+# one_hot.cu explains these.
+_REPORT_WORDS = 3
+_VALUE_BITS = 24
 
 _TYPES = list(itertools.product([np.dtype(f"u{size}") for size in (1, 2, 4, 8)], INDEX_DTYPES))
 _MODULE = Module(
@@ -19,8 +24,8 @@ _MODULE = Module(
 )
 
 
-def _error_word(problem: OneHot, target: Target) -> tuple[TensorSpec, ...]:
-    return (spec(1, np.uint64),)
+def _report(problem: OneHot, target: Target) -> tuple[TensorSpec, ...]:
+    return (spec(_REPORT_WORDS, np.uint64),)
 
 
 def _get(
@@ -58,15 +63,22 @@ def _launch_checked(
     gpu.fill(first_bad, 0xFF)
     sizes = index.size, problem.length, divisor(problem.inner)
     gpu.launch_over(kernel, threads, source.bits(), index, y.bits(), first_bad, *sizes)
-    position = int(gpu.download(first_bad)[0])
-    if position < index.size:
-        raise problem.bad_index(position, int(gpu.download(index.at(position).first(1))[0]))
+    gpu.check_later(first_bad, functools.partial(_raise_if_bad, problem))
+
+
+def _raise_if_bad(problem: OneHot, first_bad: Array) -> None:
+    positions, parts = np.divmod(first_bad, 1 << _VALUE_BITS)
+    if positions[0] < problem.index.size:
+        value = np.bitwise_or.reduce(
+            parts << np.arange(_REPORT_WORDS, dtype=np.uint64) * _VALUE_BITS
+        )
+        raise problem.bad_index(int(positions[0]), int(value.view(np.int64)))
 
 
 MODULES = (_MODULE,)
 ALGORITHMS = {
-    "indexing_one_hot": (Algorithm("gather", _get, deterministic=True, workspace=_error_word),),
+    "indexing_one_hot": (Algorithm("gather", _get, deterministic=True, workspace=_report),),
     "indexing_set_one_hot": (
-        Algorithm("copy_scatter", _set, deterministic=True, workspace=_error_word),
+        Algorithm("copy_scatter", _set, deterministic=True, workspace=_report),
     ),
 }

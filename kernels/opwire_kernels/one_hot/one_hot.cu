@@ -2,12 +2,25 @@
 // T is an unsigned type as wide as an element, since elements are only copied.
 #include "devices/common.cuh"
 
-// A bad index touches no memory. The lowest position of one ends up in `first_bad`.
-template <class Index>
-__device__ __forceinline__ bool accept(Index row, i64 length, i64 position, u64* first_bad) {
-  const bool valid = row >= 0 && row < length;
-  if (!valid) atomicMin(first_bad, u64(position));
-  return valid;
+constexpr int REPORT_WORDS = 3;
+constexpr int VALUE_BITS = 24;
+
+// Leaves the first bad index in `first_bad`, whose words start as all ones. The host reads it after
+// the index tensor may be gone, so it needs the value too. Each word has the position above a part
+// of the value, which makes the same index win every minimum.
+__device__ __forceinline__ void report(i64 position, i64 index, u64* first_bad) {
+  u64 value = u64(index);
+#pragma unroll 1
+  for (int word = 0; word < REPORT_WORDS; ++word, value >>= VALUE_BITS) {
+    const u64 entry = u64(position) << VALUE_BITS | value % (1 << VALUE_BITS);
+    // Words only fall, so a stale one is safe. Looking first spares most threads the atomic.
+    if (entry < first_bad[word]) atomicMin(first_bad + word, entry);
+  }
+}
+
+// A bad index touches no memory. A negative one becomes huge when it is read as unsigned.
+__device__ __forceinline__ bool is_valid(i64 row, i64 length) {
+  return u64(row) < u64(length);
 }
 
 // A thread picks N neighbours, so N loads are in flight at once. N divides `inner`.
@@ -22,12 +35,18 @@ __global__ void __launch_bounds__(BLOCK)
   const T* rows = x + outer * length * inner.value + column;
   const Vector<Index, N> row = load<N>(index + position);
   Vector<T, N> picked;
+  bool all_valid = true;
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    const bool valid = accept(row[i], length, position + i, first_bad);
+    const bool valid = is_valid(row[i], length);
+    all_valid &= valid;
     picked[i] = valid ? rows[row[i] * inner.value + i] : T(0);
   }
   store(y + position, picked);
+  if (all_valid) return;
+  i64 bad = position;
+  while (is_valid(index[bad], length)) ++bad;
+  report(bad, index[bad], first_bad);
 }
 
 template <class T, class Index>
@@ -39,7 +58,9 @@ __global__ void __launch_bounds__(BLOCK)
   i64 outer = position;
   const i64 column = inner.peel(outer);
   const Index row = index[position];
-  if (accept(row, length, position, first_bad)) {
+  if (is_valid(row, length)) {
     y[(outer * length + row) * inner.value + column] = values[position];
+  } else {
+    report(position, row, first_bad);
   }
 }

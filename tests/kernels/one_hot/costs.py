@@ -24,14 +24,14 @@ ROWS = [
         "indexing_one_hot",
         classes,
         useful_bytes=picked_bytes,
-        float32=Limits(operations=3, waits=2, instructions=29, sectors=3.20, occupancy=100),
-        float16=Limits(operations=3, waits=2, instructions=32, sectors=4.10, occupancy=100),
+        float32=Limits(operations=3, waits=1, instructions=27, sectors=3.20, occupancy=100),
+        float16=Limits(operations=3, waits=1, instructions=32, sectors=4.10, occupancy=100),
     ),
     Row(
         "one-hot set 8x21x512x512",
         "indexing_set_one_hot",
         lambda dtype: {**classes(dtype), "values": noise((8, 1, 512, 512), dtype)},
-        float32=Limits(operations=4, waits=2, instructions=5, sectors=1.15, occupancy=100),
-        float16=Limits(operations=4, waits=2, instructions=9, sectors=1.24, occupancy=100),
+        float32=Limits(operations=4, waits=1, instructions=5, sectors=1.15, occupancy=100),
+        float16=Limits(operations=4, waits=1, instructions=9, sectors=1.24, occupancy=100),
     ),
 ]
