@@ -1,0 +1,148 @@
+"""Fairness, cancellation, the hang limit and device time, on the mock's own clock."""
+
+import numpy as np
+import pytest
+
+from opwire_kernels.devices.turns import SLICE_SECONDS
+from opwire_server import _rpc
+from tests.support.servers import wait_until
+from tests.tenancy.wire import MIB, grow, outcome
+
+ANN, BOB = 100, 1_000_000  # The lengths of their results, so ann's launches have one block.
+
+
+@pytest.fixture(autouse=True)
+def only_timing(card, whole_turns):
+    card.computes = False
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Those that have ended, as the log gets them."""
+    ended = []
+    monkeypatch.setattr(_rpc, "log_call", lambda call, routine: ended.append(call))
+    return ended
+
+
+def launcher(lab):
+    return lab.server.pipeline.launcher
+
+
+def long_convolution(client):
+    """About 2e12 multiply-adds, on inputs that the server makes."""
+    graph = client.graph()
+    one = np.ones((1, 1, 1, 1), np.int8)
+    x = graph.pad(one, [(0, 0), (0, 511), (0, 1023), (0, 1023)])
+    weight = graph.pad(one[None], [(0, 0), (0, 511), (0, 511), (0, 2), (0, 2)])
+    y = graph.batch_conv_bias(x, weight, x_scale=1.0, weight_scale=1.0, out_scale=1.0)
+    return graph.run(graph.resize(y, 1, mode="nearest"))
+
+
+def convolution_launches(card):
+    """The blocks of each launch of the kernel that had most launches."""
+    symbols = [symbol for symbol, _ in card.launches]
+    most = max(symbols, key=symbols.count, default=None)
+    return [blocks for symbol, blocks in card.launches if symbol == most]
+
+
+def make_convolution_take(card, lab, seconds):
+    """Learns its size from a first run, and has the server forget its pace."""
+    long_convolution(lab.client("ann"))
+    symbols = [symbol for symbol, _ in card.launches]
+    kernel, total = max(symbols, key=symbols.count), sum(convolution_launches(card))
+    card.kernel_seconds = lambda symbol, blocks: seconds * blocks / total * (symbol == kernel)
+    card.launches.clear()
+    lab.server.pipeline._planner._cache.clear()
+    return total
+
+
+def test_device_time_is_the_calls_own_and_not_its_wait(card, lab, calls):
+    card.kernel_seconds = lambda symbol, blocks: 0.25 if blocks == 1 else 2.0
+    lab.start()
+    card.running.clear()
+    first = lab.wire("bob").future("Execute", grow(BOB))
+    wait_until(lambda: card.launches)
+    second = lab.wire("ann").future("Execute", grow(ANN))
+    wait_until(lambda: len(card.launches) == 2)
+    card.running.set()
+    assert outcome(first) == outcome(second) == "OK"
+    seconds = {call.caller.tenant.name: call.device_seconds for call in calls}
+    assert seconds == pytest.approx({"ann": 0.25, "bob": 2.0}, abs=1e-4)
+
+
+@pytest.mark.parametrize(("weight", "bobs_seconds"), [(3, 0.03), (1, 0.09)])
+def test_device_time_is_shared_by_weight(card, lab, weight, bobs_seconds):
+    card.kernel_seconds = lambda symbol, blocks: 0.03 if blocks == 1 else bobs_seconds
+    lab.start(ann=f"weight = {weight}")
+    ann, bob = lab.wire("ann"), lab.wire("bob")
+    card.running.clear()
+    futures = [bob.future("Execute", grow(BOB)) for _ in range(30)]
+    futures += [ann.future("Execute", grow(ANN)) for _ in range(30)]
+    wait_until(lambda: len(launcher(lab)._unfinished) == 60)
+    card.running.set()
+    assert {outcome(future) for future in futures} == {"OK"}
+    # Bob's first calls were queued before ann came, and before their time was known.
+    assert [blocks for _, blocks in card.launches[:36]].count(1) == pytest.approx(27, abs=2)
+
+
+@pytest.mark.parametrize("seconds", [0.1, 10], ids=["a fast card", "a slow card"])
+def test_slices_are_sized_by_measured_time(card, lab, seconds):
+    lab.start()
+    total = make_convolution_take(card, lab, seconds)
+    for _ in range(2):
+        card.launches.clear()
+        long_convolution(lab.client("ann"))
+    typical = seconds * np.median(convolution_launches(card)) / total
+    assert SLICE_SECONDS / 8 < typical < SLICE_SECONDS / 2
+
+
+def test_little_is_queued_ahead_of_another_tenants_call(card, lab):
+    lab.start()
+    total = make_convolution_take(card, lab, seconds=2)
+    long_convolution(lab.client("ann"))
+    card.launches.clear()
+    card.running.clear()
+    long = lab.pool.submit(long_convolution, lab.client("ann"))
+    wait_until(lambda: not launcher(lab)._has_room())
+    short = lab.wire("bob").future("Execute", grow(ANN))
+    wait_until(lambda: len(launcher(lab)._unfinished) == 2)
+    ahead = len(card.launches)
+    assert 2 * sum(convolution_launches(card)) / total < 3 * SLICE_SECONDS
+    card.running.set()
+    assert (outcome(short), long.result().size) == ("OK", 512)
+    assert card.launches[ahead][1] == 1
+
+
+def test_a_cancelled_call_queues_no_more_and_holds_its_memory_until_the_device_is_done(card, lab):
+    lab.start()
+    request = grow(MIB)
+    for number in range(200):
+        node = request.program.nodes.add(inputs={"x": request.program.results[0].name})
+        node.outputs.append(f"y{number}")
+        node.pad.pad_width.add(back=1)
+        request.program.results[0].name = f"y{number}"
+    card.kernel_seconds = lambda symbol, blocks: 0.01
+    ann = lab.wire("ann")
+    for _ in range(4):  # The server learns what the nodes cost.
+        assert outcome(ann.future("Execute", request)) == "OK"
+    card.launches.clear()
+    card.running.clear()
+    call = ann.future("Execute", request)
+    wait_until(lambda: not launcher(lab)._has_room())
+    queued = len(card.launches)
+    call.cancel()
+    wait_until(lambda: all(job.cancelled for job in launcher(lab)._unfinished))
+    assert lab.ledger.reserved
+    card.running.set()
+    wait_until(lambda: not lab.ledger.reserved)
+    assert len(card.launches) == queued < 20
+
+
+def test_a_device_that_stands_still_is_broken_however_many_calls_come(card, lab):
+    lab.start(hang_limit=1)
+    ann = lab.wire("ann")
+    card.running.clear()
+    futures = []
+    wait_until(lambda: futures.append(ann.future("Execute", grow(ANN))) or lab.server.fault)
+    assert "a kernel has not returned in 1 s" in lab.server.fault
+    assert outcome(futures[0]) == "DEVICE_FAULT"
