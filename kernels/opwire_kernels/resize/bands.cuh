@@ -20,7 +20,8 @@ struct Extent {
 constexpr int CHUNK = 4;  // Weights of a band that one load fetches.
 using Weights = Vector<float, CHUNK>;
 
-// One buffer holds every band's Extent, and then their Weights as [chunks, pitch].
+// One buffer holds every band's Extent, and then their Weights as [chunks, pitch]. Weights past
+// the end of a band are garbage.
 struct Table {
   const Extent* extents;
   u32 pitch;  // The number of bands, rounded up to keep the weights aligned.

@@ -16,7 +16,7 @@ _SHELF = 772
 
 CAPACITY = 736  # Source elements in a line of a tile. The rest of a shelf is for rounding up.
 
-_WIDTH = 4
+_WIDTH = 4  # Elements in a vector, where that divides a source line.
 _WARP = 32
 _MOST_TARGETS = 16384  # In one tile.
 _ENOUGH_BLOCKS = 512  # About four for each multiprocessor of a large card.
@@ -29,6 +29,7 @@ MODULE = Module(
 
 
 def launch(dtype: DType, stage: Stage, rows: Window, window: Window) -> Launch:
+    """The launch for a window of rows and one of columns. tiled.cu explains the fields."""
     source_line, target_line = stage.source_strides.middle, stage.target_strides.middle
     width = _WIDTH if source_line % _WIDTH == 0 else 1
     columns = _columns(stage, window)
@@ -40,9 +41,10 @@ def launch(dtype: DType, stage: Stage, rows: Window, window: Window) -> Launch:
     loaders = ceil_div(staged, width * vectors)
     pitch = loaders * width * vectors
 
+    # A window of rows leaves gaps between the planes.
     runs = 1 if rows.length == stage.rows.sums else stage.outer
     run_lines = stage.lines(rows) // runs
-    groups = min(
+    groups = min(  # Tall tiles are cheapest, but a small tensor must still fill the card.
         _SHELF // pitch,
         BLOCK // _GROUP,
         _MOST_TARGETS // (_GROUP * elements),
@@ -74,7 +76,7 @@ def launch(dtype: DType, stage: Stage, rows: Window, window: Window) -> Launch:
 
 
 def _columns(stage: Stage, window: Window) -> int:
-    """The width of a tile. At one element for each thread, its weights serve the most lines."""
+    """The width of a tile. A narrow one has room for more lines, which share a column's weights."""
     most = min(stages.tile_columns(stage, CAPACITY), max(BLOCK // stage.inner, _WARP))
     if window.length <= most:
         return window.length

@@ -41,11 +41,15 @@ struct Sums {
   // Adds `count` taps that lie `stride` apart, with the weights of `band` times `factor`.
   __device__ __forceinline__ void add(const T* source, const Offsets& offsets, i64 stride,
                                       const Table& table, u32 band, int count, float factor) {
+    factor *= WEIGHT_SCALE;
 #pragma unroll 1
-    for (; count > 0; count -= CHUNK, band += table.pitch, source += CHUNK * stride) {
-      const Weights weights = load<CHUNK>(table.weights(band)->elements);
-      add_chunk<0>(source, offsets, stride, weights, count, factor * WEIGHT_SCALE);
+    for (; count > CHUNK; count -= CHUNK, band += table.pitch, source += CHUNK * stride) {
+      add_chunk<0>(source, offsets, stride, load<CHUNK>(table.weights(band)->elements), CHUNK,
+                   factor);
     }
+    if (count == 0) return;
+    add_chunk<0>(source, offsets, stride, load<CHUNK>(table.weights(band)->elements), count,
+                 factor);
   }
 
   // Each tap loads, lets the later taps run, and only then adds. So all the loads of a chunk are in

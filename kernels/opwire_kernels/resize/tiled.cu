@@ -4,9 +4,10 @@
 #include "resize/geometry.cuh"
 #include "resize/sums.cuh"
 
-// cuda_tiles.py has the same numbers.
-constexpr int GROUP = 8;    // Lines that a thread sums along the columns at once.
-constexpr int SHELF = 772;  // Floats of shared memory for one line of every group.
+// cuda_tiles.py has the same three numbers.
+constexpr int GROUP = 8;  // Lines that a thread sums along the columns at once.
+// Floats of shared memory for one line of every group. Each shelf starts four banks after the last.
+constexpr int SHELF = 772;
 // Vectors of one line that a thread sums down the rows at once.
 template <class T, int N>
 constexpr int VECTORS = sizeof(T) * N <= 4 ? 4 : 2;
@@ -16,7 +17,7 @@ struct Tiling {
   // A run is the lines that follow each other in the target with no gap. No tile leaves its run.
   i64 run_lines;
   ShortDivisor across, down;  // Tiles in a run.
-  i32 lines, columns;         // Of a full tile. It has at most BLOCK lines.
+  i32 lines, columns;         // Of a full tile, which has at most BLOCK lines.
   i32 pitch;                  // Floats from one group to the next on a shelf.
   ShortDivisor inner;
 
@@ -30,7 +31,7 @@ struct Tiling {
   i32 teams;
   i32 team_floats;   // From one of a team's groups to its next, on a shelf.
   i64 team_targets;  // The same, in the target.
-  i32 short_line;    // The length of a target line, or 0 if that takes more than 28 bits.
+  i32 short_line;    // The length of a target line, or 0 if that is too long for 32-bit steps.
 };
 
 // What a block works out once, for all its threads.
@@ -150,6 +151,7 @@ __device__ __forceinline__ void sum_along_columns(const Tiling& tiling, const Ta
     const Extent band = columns.extents[column];
     const Weights first_weights = load<CHUNK>(columns.weights(column)->elements);
     const int count = band.count();
+    // A gradient can have bands with no taps. They read the first place, and discard the sum.
     const u32 start = count ? u32(band.first()) * inner - tile.begin + channel : 0;
     u32 at = group * tiling.pitch + start;
     T* target = tile.corner + (group * GROUP * line_length + element);
@@ -158,7 +160,7 @@ __device__ __forceinline__ void sum_along_columns(const Tiling& tiling, const Ta
     for (int lines = tile.lines - group * GROUP; lines > 0; lines -= tiling.teams * GROUP) {
       float sums[GROUP] = {};
       add_staged(sums, &staging.shelves[at], inner, first_weights, count);
-      if (count < 1 || count > CHUNK) {  // One test keeps both rare cases off the common path.
+      if (count < 1 || count > CHUNK) {  // So a band of one chunk passes a single test.
 #pragma unroll
         for (int i = 0; i < GROUP; ++i) sums[i] = count ? sums[i] : 0;
 #pragma unroll 1
@@ -174,7 +176,8 @@ __device__ __forceinline__ void sum_along_columns(const Tiling& tiling, const Ta
   }
 }
 
-// N divides the length of a source line.
+// N divides the length of a source line. It is at most 4 in every type, so that the sums of a
+// vector reach shared memory in one store, without bank conflicts.
 template <class T, int N>
 __global__ void __launch_bounds__(BLOCK, 4)
     tiled(i64 first_block, const T* __restrict__ source, T* __restrict__ target,

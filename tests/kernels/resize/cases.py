@@ -4,7 +4,7 @@ import itertools
 from opwire_kernels.layouts import LAYOUTS
 from opwire_kernels.operators import sample
 from opwire_kernels.resize.spec import DTYPES, GRADIENT_DTYPES, MODES
-from opwire_kernels.tensors import FLOAT16, FLOAT32, UINT8
+from opwire_kernels.tensors import FLOAT16, FLOAT32, INT8, UINT8
 from tests.support.cases import Case
 
 FILTERS = [{"mode": mode} for mode in MODES] + [
@@ -79,4 +79,22 @@ def awkward_shapes():
     yield case("resize", (1, 70001, 2, 2), (1, 3), UINT8, "NHWC", mode="nearest")
 
 
-CASES = [*every_filter(), *every_dtype(), *every_layout(), *every_word(), *awkward_shapes()]
+def gpu_tiles():
+    """A GPU's tile holds several groups of lines only where there are thousands of lines."""
+    yield case("resize", (3, 211, 5, 12), (15, 20), FLOAT16)  # A team for each group.
+    yield case("resize", (1, 383, 3, 92), (11, 131), UINT8, mode="cubic")  # One team for all.
+    yield case("resize_backward", (1, 1237, 9, 230), (7, 101))  # Two teams for three groups.
+    yield case("resize", (1, 3, 9, 404), (13, 301), INT8, "NHWC")  # A narrower last tile.
+    yield case("resize", (1, 184, 3, 5), (5, 9), FLOAT16, "NHWC")  # More elements than threads.
+    for mode in ("nearest", "linear"):  # Whole tiles with no taps.
+        yield case("resize_backward", (1, 2, 3, 4), (5, 4001), mode=mode)
+
+
+CASES = [
+    *every_filter(),
+    *every_dtype(),
+    *every_layout(),
+    *every_word(),
+    *awkward_shapes(),
+    *gpu_tiles(),
+]

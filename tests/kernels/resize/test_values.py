@@ -60,6 +60,13 @@ def test_every_sixteen_bit_value_survives_a_sum(backend, dtype):
         np.testing.assert_array_equal(y.astype(FLOAT32), x.astype(FLOAT32))
 
 
+@pytest.mark.parametrize("dtype", [INT8, UINT8], ids=str)
+@pytest.mark.parametrize("channels", [16, 257])
+def test_every_byte_survives_a_sum(backend, dtype, channels):
+    x = np.arange(256 * channels).astype(dtype).reshape(1, 16, 16, channels)
+    backend.check("resize", x=x, size=16, layout="NHWC", expected=x, tolerance=EXACT)
+
+
 @pytest.mark.parametrize(
     ("dtype", "mode", "before", "after"),
     [
@@ -108,6 +115,16 @@ def test_non_finite_inputs_stay_within_their_taps(backend, operator, options, si
         untouched[..., [0, -1], :] = untouched[..., [0, -1]] = False
     for result in results(backend, operator, **arguments):
         np.testing.assert_allclose(result[untouched], expected[untouched], rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("width", [7, 8])
+def test_a_gradient_is_zero_where_no_tap_lands(backend, width):
+    grad = np.full((1, 1, 3, width), np.nan, FLOAT32)
+    arguments = {"input_size": (12, 4 * width), "mode": "linear"}
+    reached = reference("resize_backward", grad=np.ones_like(grad), **arguments) > 0
+    assert reached.mean() == 0.25
+    for dx in results(backend, "resize_backward", grad=grad, **arguments):
+        assert not dx[~reached].any()
 
 
 @pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
