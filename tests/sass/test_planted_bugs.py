@@ -117,7 +117,9 @@ def plant(monkeypatch, folder, family, pattern, replacement):
     for source in (SOURCE_ROOT / family).glob("*.cu"):
         text = with_headers(source, set())
         if (changed := re.sub(pattern, replacement, text)) != text:
-            (folder / source.name).write_text(changed)
+            # The change may need more registers, and the interpreter runs no code that spills.
+            unbounded = re.sub(r"(__launch_bounds__\(\w+),[^)]*", r"\1", changed)
+            (folder / source.name).write_text(unbounded)
     assert any(folder.iterdir()), f"nothing in {family} matches {pattern}; plant the bug anew"
     function_of = device.function_of
 

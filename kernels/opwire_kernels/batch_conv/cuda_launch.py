@@ -2,8 +2,12 @@
 
 import numpy as np
 
-from opwire_kernels.batch_conv.spec import ACTIVATIONS, BatchConv
+from opwire_kernels.batch_conv.spec import ACTIVATIONS, BatchConv, Scales
 from opwire_kernels.devices.kernel import divisor, struct
+
+# Within this factor of 1, scales keep every quotient below 2^112, and every remainder that matters
+# far above the subnormal numbers. `OutScale` in quantise.cuh may then divide the short way.
+_MODERATE_SCALE = 2.0**40
 
 
 def geometry_struct(problem: BatchConv) -> np.void:
@@ -24,8 +28,13 @@ def output_struct(problem: BatchConv) -> np.void:
         all_channels=divisor(problem.groups * problem.out_channels),
         packed=problem.layout.pack > 1,
         bias_per_element=problem.bias_per_element,
-        activation=ACTIVATIONS.index(problem.activation),
+        activation=np.int32(ACTIVATIONS.index(problem.activation)),
         sum_scale=problem.scales.sum,
         z_scale=problem.scales.z,
-        out_scale=problem.scales.out,
+        out_scale=out_scale_struct(problem.scales),
     )
+
+
+def out_scale_struct(scales: Scales) -> np.void:
+    moderate = scales.out >= 1 / _MODERATE_SCALE and max(scales) <= _MODERATE_SCALE
+    return struct(value=scales.out, reciprocal=np.float32(1) / scales.out if moderate else 0.0)

@@ -2,46 +2,53 @@
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from opwire_kernels.algorithms import Algorithm, Target
-from opwire_kernels.batch_conv.cuda_launch import geometry_struct, output_struct
+from opwire_kernels.batch_conv.cuda_launch import output_struct
 from opwire_kernels.batch_conv.spec import BatchConv
-from opwire_kernels.devices.gpu import GpuRun, GpuTensor
-from opwire_kernels.devices.kernel import Module, divisor, instance, struct
+from opwire_kernels.devices.gpu import BLOCK, GpuRun, GpuTensor
+from opwire_kernels.devices.kernel import Module, divisor, instance, short_divisor, struct
 from opwire_kernels.tensors import INT32, TensorSpec, ceil_div, spec
 
-# As in products.cuh.
+# As in tile.cuh.
 _TILE_CHANNELS = 64
 _TILE_PIXELS = 128
 _TILE_DEPTH = 16
-_TILE_THREADS = 128
+_TILE_THREADS = 256
 
 _PACK = 4  # Channels in a word.
 _MIN_CHANNELS = 5  # Fewer are one thread's share in `direct`, and would leave a tile all but empty.
-_MAX_DEPTH = 1 << 16  # words; the range of SmallDivisor
+_MAX_DEPTH = 1 << 16  # words; `direct` can share a longer sum among blocks
 _MAX_POSITION = 2**31 - 1
+_MAX_SMALL_WINDOW = 32  # The filter's height plus its width.
+# Every tile of channels packs the image again. With more channels, one packed copy is cheaper.
+_MAX_PLANAR_CHANNELS = 2 * _TILE_CHANNELS
 
 # The gathers of gathers.cuh.
-_POINTWISE = "Pointwise<false>"
-_WIDE = "Pointwise<true>"
-_TABULATED = "Tabulated"
-_WINDOWED = "Windowed"
+_WIDE = "Wide<false>"
+_PLANAR = "Wide<true>"
+_POINTWISE = "Pointwise"
+_SMALL_WINDOW = "Windowed<SmallWindow>"
+_ANY_WINDOW = "Windowed<AnyWindow>"
+
+_ChooseGather = Callable[[BatchConv], str]
 
 MODULE = Module(
     "batch_conv/tiled.cu",
     [
+        instance("tiled", _SMALL_WINDOW, "Mma"),
+        instance("tiled", _ANY_WINDOW, "Mma"),
         instance("tiled", _POINTWISE, "Dp4a"),
-        instance("tiled", _TABULATED, "Dp4a"),
-        instance("tiled", _WINDOWED, "Mma"),
-        instance("pack_channels", 1),
-        "tabulate_offsets",
+        instance("tiled", _ANY_WINDOW, "Dp4a"),
     ],
     wide=[
-        instance("tiled", _WIDE, "Dp4a"),
+        instance("tiled", _PLANAR, "Mma"),
         instance("tiled", _WIDE, "Mma"),
-        instance("pack_channels", 4),
+        instance("tiled", _WIDE, "Dp4a"),
+        "pack_channels",
     ],
 )
 
@@ -52,10 +59,6 @@ def _packs(problem: BatchConv) -> int:
 
 def _depth(problem: BatchConv) -> int:
     return _packs(problem) * problem.window.taps
-
-
-def _pixel_tiles(problem: BatchConv) -> int:
-    return ceil_div(problem.window.output_pixels, _TILE_PIXELS)
 
 
 def _tile_objection(problem: BatchConv, target: Target) -> str | None:
@@ -80,9 +83,13 @@ def _mma_objection(problem: BatchConv, target: Target) -> str | None:
     return _tile_objection(problem, target)
 
 
-def _gemm_objection(problem: BatchConv, target: Target) -> str | None:
+def _is_pointwise(problem: BatchConv) -> bool:
     window = problem.window
-    if (window.filter, window.stride, window.padding) != ((1, 1), (1, 1), (0, 0)):
+    return (window.filter, window.stride, window.padding) == ((1, 1), (1, 1), (0, 0))
+
+
+def _gemm_objection(problem: BatchConv, target: Target) -> str | None:
+    if not _is_pointwise(problem):
         return "needs a 1x1 filter, stride 1 and no padding"
     return _tile_objection(problem, target)
 
@@ -93,114 +100,134 @@ def _wide_objection(problem: BatchConv, target: Target) -> str | None:
     return _gemm_objection(problem, target)
 
 
-def _packed_size(problem: BatchConv, outer: int, inner: int) -> int:
-    """Words for a packed copy of [outer, channels, inner], or 0 if it is laid out so already."""
-    if problem.layout.pack == _PACK or (inner == 1 and problem.in_channels % _PACK == 0):
-        return 0
-    return outer * _packs(problem) * inner
-
-
-def _workspace(gather: str, problem: BatchConv, target: Target) -> tuple[TensorSpec, ...]:
-    """Packed x, packed weight and offsets. Those that the call does without are empty."""
+def _mma_gather(problem: BatchConv) -> str:
+    """The cheapest gather that can read the image."""
     window = problem.window
-    x = _packed_size(problem, problem.convolutions, window.input_pixels)
-    weight = _packed_size(problem, problem.convolutions * problem.out_channels, window.taps)
-    offsets = 0
-    if gather == _TABULATED:
-        tile = window.taps * _TILE_PIXELS
-        affordable = (target.workspace_budget // INT32.itemsize - x - weight) // tile
-        offsets = tile * max(1, min(_pixel_tiles(problem), affordable))
-    return spec(x, INT32), spec(weight, INT32), spec(offsets, INT32)
+    if _is_pointwise(problem) and window.output_pixels % 4 == 0:
+        planes = problem.layout.pack == 1 and problem.in_channels % _PACK == 0
+        return _PLANAR if planes and problem.out_channels <= _MAX_PLANAR_CHANNELS else _WIDE
+    # No corner of a window, and no tap from its corner, is further away than `reach` words.
+    rows, columns = window.padding
+    margin = rows * window.input[1] + columns
+    reach = _packs(problem) * window.input_pixels + 2 * margin
+    small = sum(window.filter) <= _MAX_SMALL_WINDOW and reach <= _MAX_POSITION
+    return _SMALL_WINDOW if small else _ANY_WINDOW
 
 
-def _as_words(
-    gpu: GpuRun, problem: BatchConv, source: GpuTensor, packed: GpuTensor, inner: int
-) -> GpuTensor:
-    if not packed.size:
-        return source.view(INT32)
+def _packed_sizes(problem: BatchConv, gather: str) -> tuple[int, int]:
+    """Words in the packed copies of x and the weight; 0 for one that can be read as it is."""
+    if problem.layout.pack == _PACK or gather == _PLANAR:
+        return 0, 0
+
+    def size(outer: int, inner: int) -> int:
+        packed_already = inner == 1 and problem.in_channels % _PACK == 0
+        return 0 if packed_already else outer * _packs(problem) * inner
+
+    filters = problem.convolutions * problem.out_channels
+    window = problem.window
+    return size(problem.convolutions, window.input_pixels), size(filters, window.taps)
+
+
+def _packing(problem: BatchConv, words: int, inner: int) -> tuple[int, np.void]:
+    """The blocks and the Packing for one tensor."""
     width = 1 if inner % 4 else 4
-    sizes = packed.size, problem.in_channels, divisor(_packs(problem)), divisor(inner)
-    kernel = MODULE.kernel("pack_channels", width)
-    gpu.launch_over(kernel, packed.size // width, source, packed, *sizes)
-    return packed
+    return ceil_div(words // width, BLOCK), struct(
+        threads=words // width,
+        packs=divisor(_packs(problem)),
+        lanes=divisor(inner // width),
+        missing_channels=np.int32(-problem.in_channels % _PACK),
+        wide=width > 1,
+    )
 
 
-def _small_divisor(value: int) -> np.void:
-    return struct(multiplier=np.uint64(ceil_div(1 << 32, value)), value=np.uint32(value))
-
-
-@functools.lru_cache(maxsize=256)
-def _structs(problem: BatchConv) -> tuple[np.void, np.void, np.void]:
-    """Image, Tiling and Output. They are kept, being slow to build."""
+def _axis_struct(problem: BatchConv, axis: int) -> np.void:
+    walk = {name: np.uint32(move % 2**32) for name, move in problem.walk(axis)._asdict().items()}
     window = problem.window
-    image = struct(
-        geometry=geometry_struct(problem),
-        filter_height=_small_divisor(window.filter[0]),
-        filter_width=_small_divisor(window.filter[1]),
-        taps=_small_divisor(window.taps),
-        pixels=np.uint32(window.input_pixels),
+    return struct(
+        length=np.uint32(window.input[axis]), **walk, taps=short_divisor(window.filter[axis])
+    )
+
+
+def _image_struct(problem: BatchConv) -> np.void:
+    window = problem.window
+    return struct(
         words=_packs(problem) * window.input_pixels,
-    )
-    tiling = struct(
-        convolutions=divisor(problem.convolutions),
-        channel_tiles=divisor(ceil_div(problem.out_channels, _TILE_CHANNELS)),
+        pixels=np.uint32(window.input_pixels),
+        output_pixels=np.uint32(window.output_pixels),
         depth=np.uint32(_depth(problem)),
+        output_width=short_divisor(window.output[1]),
+        down=_axis_struct(problem, 0),
+        across=_axis_struct(problem, 1),
     )
-    return image, tiling, output_struct(problem)
 
 
-def _run(
-    gather: str,
-    product: str,
-    gpu: GpuRun,
-    problem: BatchConv,
-    x: GpuTensor,
-    weight: GpuTensor,
-    bias: GpuTensor | None,
-    z: GpuTensor | None,
-    y: GpuTensor,
-    packed_x: GpuTensor,
-    packed_weight: GpuTensor,
-    offsets: GpuTensor,
-) -> None:
-    window = problem.window
-    if gather == _WINDOWED and _wide_objection(problem, gpu.target) is None:
-        gather = _WIDE  # There are no positions to work out.
-    kernel = MODULE.kernel("tiled", gather, product)
-    x = _as_words(gpu, problem, x, packed_x, window.input_pixels)
-    weight = _as_words(gpu, problem, weight, packed_weight, window.taps)
-    image, tiling, output = _structs(problem)
-    table = offsets if offsets.size else None
-    arguments = table, x, weight, bias, z, y, image, tiling, output
+class _Launches(NamedTuple):
+    """All that a call needs beside its tensors."""
 
-    tiles = _pixel_tiles(problem)
-    step = offsets.size // (window.taps * _TILE_PIXELS) or tiles
-    blocks_per_tile = problem.convolutions * ceil_div(problem.out_channels, _TILE_CHANNELS)
-    block_work = _TILE_CHANNELS * _TILE_PIXELS * (_depth(problem) + _TILE_DEPTH)
-    for first in range(0, tiles, step):
-        count = min(step, tiles - first)
-        if table is not None:
-            tabulate = MODULE.kernel("tabulate_offsets")
-            gpu.launch(tabulate, count * window.taps, _TILE_PIXELS, table, first, image)
-        blocks = count * blocks_per_tile
-        gpu.launch_in_slices(kernel, blocks, _TILE_THREADS, block_work, first, *arguments)
+    pack_blocks: int
+    pack_arguments: tuple[np.uint32, np.void, np.void]
+    gather: str
+    blocks: int
+    block_work: int
+    arguments: tuple[np.void, np.void, np.void]
+
+
+@functools.lru_cache(maxsize=256)  # Structs are slow to build.
+def _launches(problem: BatchConv, choose: _ChooseGather) -> _Launches:
+    window, gather = problem.window, choose(problem)
+    x_words, weight_words = _packed_sizes(problem, gather)
+    x_blocks, x_packing = _packing(problem, x_words, window.input_pixels)
+    weight_blocks, weight_packing = _packing(problem, weight_words, window.taps)
+    pixel_tiles = ceil_div(window.output_pixels, _TILE_PIXELS)
+    channel_tiles = ceil_div(problem.out_channels, _TILE_CHANNELS)
+    tiling = struct(pixel_tiles=divisor(pixel_tiles), channel_tiles=divisor(channel_tiles))
+    return _Launches(
+        pack_blocks=x_blocks + weight_blocks,
+        pack_arguments=(np.uint32(x_blocks), x_packing, weight_packing),
+        gather=gather,
+        blocks=problem.convolutions * pixel_tiles * channel_tiles,
+        block_work=_TILE_CHANNELS * _TILE_PIXELS * (_depth(problem) + _TILE_DEPTH),
+        arguments=(_image_struct(problem), tiling, output_struct(problem)),
+    )
 
 
 def _algorithm(
-    name: str, gather: str, product: str, objection: Callable[[BatchConv, Target], str | None]
+    name: str,
+    choose: _ChooseGather,
+    product: str,
+    objection: Callable[[BatchConv, Target], str | None],
 ) -> Algorithm:
-    return Algorithm(
-        name,
-        functools.partial(_run, gather, product),
-        deterministic=True,
-        objection=objection,
-        workspace=functools.partial(_workspace, gather),
-    )
+    def workspace(problem: BatchConv, target: Target) -> tuple[TensorSpec, ...]:
+        return tuple(spec(words, INT32) for words in _packed_sizes(problem, choose(problem)))
+
+    def run(
+        gpu: GpuRun,
+        problem: BatchConv,
+        x: GpuTensor,
+        weight: GpuTensor,
+        bias: GpuTensor | None,
+        z: GpuTensor | None,
+        y: GpuTensor,
+        packed_x: GpuTensor,
+        packed_weight: GpuTensor,
+    ) -> None:
+        plan = _launches(problem, choose)
+        if plan.pack_blocks:
+            tensors = x, weight, packed_x, packed_weight
+            pack = MODULE.kernel("pack_channels")
+            gpu.launch(pack, plan.pack_blocks, BLOCK, *tensors, *plan.pack_arguments)
+        x = packed_x if packed_x.size else x.view(INT32)
+        weight = packed_weight if packed_weight.size else weight.view(INT32)
+        kernel = MODULE.kernel("tiled", plan.gather, product)
+        arguments = x, weight, bias, z, y, *plan.arguments
+        gpu.launch_in_slices(kernel, plan.blocks, _TILE_THREADS, plan.block_work, *arguments)
+
+    return Algorithm(name, run, deterministic=True, objection=objection, workspace=workspace)
 
 
 ALGORITHMS = (
-    _algorithm("mma_implicit_gemm", _WINDOWED, "Mma", _mma_objection),
-    _algorithm("dp4a_gemm_wide", _WIDE, "Dp4a", _wide_objection),
-    _algorithm("dp4a_gemm", _POINTWISE, "Dp4a", _gemm_objection),
-    _algorithm("dp4a_implicit_gemm", _TABULATED, "Dp4a", _tile_objection),
+    _algorithm("mma_implicit_gemm", _mma_gather, "Mma", _mma_objection),
+    _algorithm("dp4a_gemm_wide", lambda _: _WIDE, "Dp4a", _wide_objection),
+    _algorithm("dp4a_gemm", lambda _: _POINTWISE, "Dp4a", _gemm_objection),
+    _algorithm("dp4a_implicit_gemm", lambda _: _ANY_WINDOW, "Dp4a", _tile_objection),
 )

@@ -158,7 +158,7 @@ __global__ void __launch_bounds__(BLOCK, 2)
     if (partial_sums) {
       partial_sums[(row * division.parts.value + part) * output.pixels + pixel] = sum;
     } else {
-      epilogue.finish(Vector<Sum, 1>{sum}, row, pixel);
+      epilogue.finish(Vector<Sum, 1>{sum}, Single(output, row, pixel));
     }
   }
 }
@@ -175,5 +175,5 @@ __global__ void __launch_bounds__(BLOCK)
   for (i64 part = 0; part < parts; ++part) {
     sum = add(sum, partial_sums[(row * parts + part) * pixels.value + pixel]);
   }
-  Epilogue<T, Sum>{bias, z, y, output}.finish(Vector<Sum, 1>{sum}, row, pixel);
+  Epilogue<T, Sum>{bias, z, y, output}.finish(Vector<Sum, 1>{sum}, Single(output, row, pixel));
 }

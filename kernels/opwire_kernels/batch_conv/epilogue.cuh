@@ -2,9 +2,9 @@
 // The _rn intrinsics are never contracted, so every back end rounds alike.
 #pragma once
 
-#include "devices/common.cuh"
+#include "batch_conv/quantise.cuh"
 
-enum class Activation : i64 { IDENTITY, RELU, H_SWISH, SIGMOID };
+enum class Activation : i32 { IDENTITY, RELU, H_SWISH, SIGMOID };
 
 // Where results go, and how they are scaled.
 struct Output {
@@ -14,11 +14,39 @@ struct Output {
   bool packed;
   bool bias_per_element;
   Activation activation;
-  float sum_scale, z_scale, out_scale;
+  float sum_scale, z_scale;
+  OutScale out_scale;
 
   // `row` counts channels through the whole batch.
   __device__ __forceinline__ i64 index(i64 row, i64 pixel) const {
     return packed ? ((row >> 2) * pixels + pixel) * 4 + (row & 3) : row * pixels + pixel;
+  }
+};
+
+// The place of one result. `Piece` in pieces.cuh does the same for sixteen.
+struct Single {
+  i64 row, index;
+
+  __device__ __forceinline__ Single(const Output& output, i64 row, i64 pixel)
+      : row(row), index(output.index(row, pixel)) {}
+
+  // From a tensor with the shape of the result.
+  template <class T>
+  __device__ __forceinline__ Vector<T, 1> read(const T* tensor) const {
+    return {tensor[index]};
+  }
+
+  // From one value for each channel, given a pointer to that of `row`.
+  template <class T>
+  __device__ __forceinline__ Vector<T, 1> read_by_channel(const T* values) const {
+    return {*values};
+  }
+
+  __device__ __forceinline__ void write(float* y, const Vector<float, 1>& values) const {
+    y[index] = values[0];
+  }
+  __device__ __forceinline__ void write(i8* y, const Vector<float, 1>& values) const {
+    store_rounded(y + index, values);
   }
 };
 
@@ -29,72 +57,62 @@ __device__ __forceinline__ float add(float a, float b) {
   return __fadd_rn(a, b);
 }
 
-template <int N>
-__device__ __forceinline__ void activate(Vector<float, N>& values, Activation activation) {
-  if (activation == Activation::RELU) {
-#pragma unroll
-    for (float& value : values.elements) value = value < 0.f ? 0.f : value;
-  } else if (activation == Activation::H_SWISH) {
-#pragma unroll
-    for (float& value : values.elements) {
-      const float gate = clamp(__fadd_rn(value, 3.f), 0.f, 6.f);
-      value = __fmul_rn(__fmul_rn(value, gate), 1.f / 6.f);
-    }
-  } else if (activation == Activation::SIGMOID) {
-#pragma unroll
-    for (float& value : values.elements) value = __fdiv_rn(1.f, __fadd_rn(1.f, expf(-value)));
-  }
-}
-
 // T and Sum are i8 and i32, or both float with scales of 1. `bias` and `z` may be null.
 template <class T, class Sum>
 struct Epilogue {
+  static constexpr bool QUANTISED = same_type<T, i8>;
+
   const Sum* __restrict__ bias;
   const T* __restrict__ z;
   T* __restrict__ y;
   const Output& output;
 
-  // Finishes N results that are neighbours in memory: PACK channels of each of N / PACK pixels.
-  template <int PACK = 1, int N>
-  __device__ __forceinline__ void finish(Vector<Sum, N> sums, i64 row, i64 pixel) const {
-    const i64 index = output.index(row, pixel);
-    if (bias) add_bias<PACK>(sums, row, index);
+  // `place` is a Single or a Piece.
+  template <int N, class Place>
+  __device__ __forceinline__ void finish(Vector<Sum, N> sums, const Place& place) const {
+    if (bias) {
+      i64 row = place.row;
+      const Vector<Sum, N> terms =
+          output.bias_per_element ? place.read(bias)
+                                  : place.read_by_channel(bias + output.all_channels.peel(row));
+#pragma unroll
+      for (int i = 0; i < N; ++i) sums[i] = add(sums[i], terms[i]);
+    }
     Vector<float, N> values;
 #pragma unroll
     for (int i = 0; i < N; ++i) values[i] = __fmul_rn(float(sums[i]), output.sum_scale);
     if (z) {
-      const Vector<T, N> residual = load<N>(z + index);
+      const auto residual = place.read(z);
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         values[i] = __fadd_rn(values[i], __fmul_rn(float(residual[i]), output.z_scale));
       }
     }
-    activate(values, output.activation);
-    Vector<T, N> results;
-#pragma unroll
-    for (int i = 0; i < N; ++i) results[i] = to_result(values[i]);
-    store(y + index, results);
+    activate(values);
+    if constexpr (QUANTISED) output.out_scale.divide(values);
+    place.write(y, values);
   }
 
  private:
-  template <int PACK, int N>
-  __device__ __forceinline__ void add_bias(Vector<Sum, N>& sums, i64 row, i64 index) const {
-    if (output.bias_per_element) {
-      const Vector<Sum, N> terms = load<N>(bias + index);
+  template <int N>
+  __device__ __forceinline__ void activate(Vector<float, N>& values) const {
+    // The compiler would turn a flat chain of tests into a jump table, which costs a load.
+    if (output.activation <= Activation::RELU) {
+      if (output.activation == Activation::IDENTITY) return;
+      // fmaxf is cheaper but turns NaN into 0, which only a quantised result does anyway.
 #pragma unroll
-      for (int i = 0; i < N; ++i) sums[i] = add(sums[i], terms[i]);
-    } else {
-      const Vector<Sum, PACK> terms = load<PACK>(bias + output.all_channels.peel(row));
+      for (float& value : values.elements) {
+        value = QUANTISED ? fmaxf(value, 0.f) : value < 0.f ? 0.f : value;
+      }
+    } else if (output.activation == Activation::H_SWISH) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) sums[i] = add(sums[i], terms[i % PACK]);
-    }
-  }
-
-  __device__ __forceinline__ T to_result(float value) const {
-    if constexpr (same_type<T, float>) {
-      return value;
+      for (float& value : values.elements) {
+        const float gate = fminf(fmaxf(__fadd_rn(value, 3.f), 0.f), 6.f);
+        value = __fmul_rn(__fmul_rn(value, gate), 1.f / 6.f);
+      }
     } else {
-      return T(max(-128, min(__float2int_rn(__fdiv_rn(value, output.out_scale)), 127)));
+#pragma unroll
+      for (float& value : values.elements) value = __fdiv_rn(1.f, __fadd_rn(1.f, expf(-value)));
     }
   }
 };

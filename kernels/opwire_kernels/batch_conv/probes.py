@@ -58,3 +58,4 @@ def calls() -> Iterator[dict[str, Any]]:
             dtype, (1, 16, 9, 9), 4, (8, 8), layout=layout, groups=4, bias=None, activation="relu"
         )
     yield call(INT8, (1, 4, 5, 5), 8, (3, 3), flip=True, activation="sigmoid")
+    yield call(INT8, (1, 4, 3, 30), 8, (2, 31), padding=1)  # Too long for a SmallWindow.

@@ -1,90 +1,87 @@
-// A block's tile of the matrix product, and the two ways to multiply it.
-// Every operand is a word: four int8 input channels.
+// The two ways to multiply a tile. Each thread keeps 32 sums.
 #pragma once
 
 #include "batch_conv/mma.cuh"
+#include "batch_conv/tile.cuh"
 
-constexpr int TILE_CHANNELS = 64;
-constexpr int TILE_PIXELS = 128;
-constexpr int TILE_DEPTH = 16;  // Words that are multiplied between barriers.
-constexpr int TILE_THREADS = 128;
-
-using Quad = Vector<i32, 4>;
-
-// The padding puts four neighbouring rows in different banks.
-struct alignas(16) Operands {
-  i32 weights[TILE_DEPTH][TILE_CHANNELS + 8];
-  i32 pixels[TILE_DEPTH][TILE_PIXELS + 8];
-};
-
-// Padding would leave an sm_75 room for only one block, so rows swap their eights of pixels.
-struct alignas(16) TileSums {
-  i32 rows[TILE_CHANNELS][TILE_PIXELS];
-
-  __device__ __forceinline__ i32* at(int channel, int pixel) {
-    return &rows[channel][pixel ^ (channel / 2 % 4 * 8)];
-  }
-};
-
-// In both products a warp sums every channel of 32 pixels, with its lanes in 8 rows of 4.
-struct LanePlace {
-  const int first_pixel = threadIdx.x / WARP * 32;
-  const int row = threadIdx.x % WARP / 4;
-  const int column = threadIdx.x % 4;
-};
-
-// A thread sums two quads of channels by two quads of pixels.
-class Dp4a : LanePlace {
+// A warp sums 8 channels of every pixel, with 4 pixels in each lane.
+class Dp4a {
  public:
-  __device__ __forceinline__ void multiply(const Operands& operands) {
-#pragma unroll 2
-    for (int word = 0; word < TILE_DEPTH; ++word) {
-#pragma unroll
-      for (int block = 0; block < 4; ++block) {
-        const Quad weights = load<4>(&operands.weights[word][channel(block)]);
-        const Quad pixels = load<4>(&operands.pixels[word][pixel(block)]);
-#pragma unroll
-        for (int i = 0; i < 16; ++i) {
-          i32& sum = sums_[block][i / 4][i % 4];
-          sum = __dp4a(weights[i / 4], pixels[i % 4], sum);
-        }
-      }
-    }
+  static constexpr int BLOCKS_PER_SM = 2;
+
+  __device__ __forceinline__ explicit Dp4a(const Operands& operands) : operands_(operands) {}
+
+  __device__ __forceinline__ bool has_results(const Tile& tile) const {
+    return channel_ < tile.channels;
+  }
+
+  __device__ __forceinline__ void multiply() {
+#pragma unroll 1
+    for (int first = 0; first < TILE_DEPTH; first += 4) add_four_words(first);
   }
 
   __device__ __forceinline__ void write(TileSums& tile) const {
 #pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      store(tile.at(channel(i / 4) + i % 4, pixel(i / 4)), sums_[i / 4][i % 4]);
+    for (int i = 0; i < 8; ++i) {
+      const int c = i / 2 * 2, p = i % 2 * 2;
+      store(tile.at(channel_ / 2 + c / 2, pixel_ + p),
+            Quad{sums_[c][p], sums_[c + 1][p], sums_[c][p + 1], sums_[c + 1][p + 1]});
     }
   }
 
  private:
-  __device__ __forceinline__ int channel(int block) const { return block / 2 * 32 + row * 4; }
-  __device__ __forceinline__ int pixel(int block) const {
-    return first_pixel + block % 2 * 16 + column * 4;
+  __device__ __forceinline__ void add_four_words(int first) {
+    Quad pixels[4];
+#pragma unroll
+    for (int word = 0; word < 4; ++word)
+      pixels[word] = load<4>(&operands_.pixels[first + word][pixel_]);
+#pragma unroll
+    for (int c = 0; c < 8; ++c) {
+      const Quad weights = load<4>(&operands_.weights[first >> 3][channel_ + c][first & 7]);
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        sums_[c][i % 4] = __dp4a(weights[i / 4], pixels[i / 4][i % 4], sums_[c][i % 4]);
+      }
+    }
   }
 
-  Quad sums_[4][4] = {};
+  const Operands& operands_;
+  const int channel_ = warp_number() * 8;
+  const int pixel_ = threadIdx.x % WARP * 4;
+  i32 sums_[8][4] = {};
 };
 
-// A warp sums 4 by 4 fragments of 16 channels by 8 pixels. A lane's two rows of a fragment stand
-// for neighbouring channels, so that their weights come in one load.
-class Mma : LanePlace {
+// A warp sums 32 pixels by 32 channels, as 2 by 4 fragments. Rows and words may be dealt to lanes
+// in any order, so a lane takes neighbouring pixels and neighbouring words, and loads them in
+// pairs.
+class Mma {
  public:
-  __device__ __forceinline__ void multiply(const Operands& operands) {
+#if __CUDA_ARCH__ >= 900
+  static constexpr int BLOCKS_PER_SM = 4;
+#else
+  static constexpr int BLOCKS_PER_SM = 3;  // With fewer registers, code for these cards spills.
+#endif
+
+  __device__ __forceinline__ explicit Mma(const Operands& operands)
+      : pixels_(settled_shared(&operands.pixels[member_ * 2][pixel(0)])),
+        weights_(settled_shared(&operands.weights[0][first_channel_ + group_][member_ * 2])) {}
+
+  __device__ __forceinline__ bool has_results(const Tile& tile) const {
+    return first_channel_ < tile.channels;
+  }
+
+  __device__ __forceinline__ void multiply() {
 #pragma unroll
-    for (int step = 0; step < TILE_DEPTH; step += 8) {
-      const int word = step + column;
+    for (int half = 0; half < 2; ++half) {
+      const i32* pixels = pixels_ + half * 8 * Operands::WORD_PITCH;
 #pragma unroll
-      for (int down = 0; down < 4; ++down) {
-        const auto low = load<2>(&operands.weights[word][channel(down)]);
-        const auto high = load<2>(&operands.weights[word + 4][channel(down)]);
+      for (int down = 0; down < 2; ++down) {
+        const Pair even = load<2>(pixels + down * 16);
+        const Pair odd = load<2>(pixels + down * 16 + Operands::WORD_PITCH);
 #pragma unroll
         for (int across = 0; across < 4; ++across) {
-          const int pixel = first_pixel + across * 8 + row;
-          mma(sums_[down][across], {low[0], low[1], high[0], high[1]},
-              {operands.pixels[word][pixel], operands.pixels[word + 4][pixel]});
+          const Pair weights = load<2>(weights_ + half * Operands::HALF_PITCH + across * 8 * 8);
+          mma(sums_[down][across].elements, {even[0], even[1], odd[0], odd[1]}, weights.elements);
         }
       }
     }
@@ -92,16 +89,25 @@ class Mma : LanePlace {
 
   __device__ __forceinline__ void write(TileSums& tile) const {
 #pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      const int down = i / 4, across = i % 4, pixel = first_pixel + across * 8 + column * 2;
-      const auto& sums = sums_[down][across];
-      store(tile.at(channel(down), pixel), Vector<i32, 2>{sums[0], sums[1]});
-      store(tile.at(channel(down) + 1, pixel), Vector<i32, 2>{sums[2], sums[3]});
+    for (int i = 0; i < 8; ++i) {
+      const int down = i / 4, across = i % 4;
+      // Eight channels on, pixels swap places in the same way.
+      i32* first = tile.at(first_channel_ / 2 + member_, pixel(down));
+      store(first + across * 8 * TILE_PIXELS, sums_[down][across]);
     }
   }
 
  private:
-  __device__ __forceinline__ int channel(int down) const { return down * 16 + row * 2; }
+  __device__ __forceinline__ int pixel(int down) const {
+    return first_pixel_ + down * 16 + group_ * 2;
+  }
 
-  i32 sums_[4][4][4] = {};
+  const int first_pixel_ = threadIdx.x / WARP % 4 * 32;
+  const int first_channel_ = (warp_number() >> 2) * 32;
+  // The g and t of mma.cuh.
+  const int group_ = threadIdx.x % WARP / 4;
+  const int member_ = threadIdx.x % 4;
+  const i32* const pixels_;
+  const i32* const weights_;
+  Quad sums_[2][4] = {};
 };

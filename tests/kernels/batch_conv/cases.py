@@ -23,6 +23,12 @@ SHAPES = {
         (2, 3),
         {"stride": (1, 3), "padding": (3, 0), "dilation": (2, 4), "flip": True, "z": True},
     ),
+    # The largest filters that get a bit for each row and column, and the next size.
+    "16x16": ((1, 4, 13, 14), 8, (16, 16), {"padding": (7, 6), "bias": None}),
+    "31x1": ((1, 4, 20, 3), 8, (31, 1), {"padding": (20, 1), "flip": True}),
+    "2x31": ((2, 8, 5, 33), 8, (2, 31), {"padding": (2, 9), "stride": (1, 2), "flip": True}),
+    # More words than one table of taps holds.
+    "deep": ((1, 120, 5, 5), 8, (3, 3), {"padding": 1, "z": True}),
     "groups": ((3, 24, 6, 7), 24, (2, 2), {"groups": 3, "activation": "sigmoid"}),
     "groups-across-packs": ((2, 8, 6, 7), 12, (3, 1), {"groups": 2, "z": True}),
     "one-filter-a-group": ((2, 16, 17, 19), 4, (3, 3), {"groups": 4, "padding": 1, "z": True}),
@@ -32,6 +38,8 @@ SHAPES = {
 UNPACKED_SHAPES = {
     "rgb": ((2, 3, 30, 22), 7, (5, 5), {"stride": 2, "padding": 2}),
     "1x1-odd-channels": ((3, 6, 4, 5), 9, (1, 1), {}),
+    "1x1-odd-filters": ((2, 24, 4, 5), 70, (1, 1), {"groups": 2, "z": True}),
+    "1x1-packed-first": ((1, 8, 2, 2), 130, (1, 1), {"bias": "element"}),
     "long-row": ((1, 1, 1, 4500), 2, (1, 5), {"z": True}),
     "many-filters": ((1, 2, 3, 3), 259, (2, 2), {}),
 }

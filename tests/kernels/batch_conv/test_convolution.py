@@ -152,11 +152,22 @@ def test_no_size_is_bound_by_a_grid_axis(backend, image):
     backend.check(OPERATOR, **arguments("NCHW", image, 1, (1, 2)))
 
 
-def test_a_workspace_limit_cuts_the_table_of_offsets_into_chunks(emulated):
-    call = arguments("NCHW4", (2, 4, 24, 24), 8, (3, 3), padding=1, z=True)
-    options = Options("dp4a_implicit_gemm", workspace_limit=2 * 9 * 128 * 4)  # 2 of the 5 tiles
-    y = emulated.run(OPERATOR, options, **call)
-    np.testing.assert_array_equal(y, reference(OPERATOR, **call))
+@pytest.mark.parametrize("spare", [0, 1])
+@pytest.mark.parametrize("flip", [False, True])
+def test_offsets_reach_the_end_of_32_bits(backend, spare, flip):
+    """Without `spare`, this is the widest padding that a SmallWindow takes."""
+    far = (2**31 - 1 - 16) // 8 + spare
+    window = {"padding": (far, 0), "dilation": (far, 1), "flip": flip}
+    backend.check(OPERATOR, **arguments("NCHW4", (1, 4, 4, 4), 8, (3, 2), **window))
+
+
+@pytest.mark.parametrize(
+    ("kind", "image", "filter_size"),
+    [("NCHW4", (2, 4, 9, 9), (3, 3)), ("NCHW", (2, 8, 6, 6), (1, 1))],
+)
+def test_an_image_that_is_read_in_place_needs_no_workspace(emulated, kind, image, filter_size):
+    plan = emulated.plan(OPERATOR, **arguments(kind, image, 8, filter_size))
+    assert (plan.algorithm_name, plan.workspace) == ("mma_implicit_gemm", 0)
 
 
 def test_a_long_filter_needs_no_workspace_on_a_gpu(emulated):

@@ -40,7 +40,7 @@ TURING = TuringModule(
 )
 
 
-@pytest.mark.parametrize("label", ["1x1-aligned", "3x3"])
+@pytest.mark.parametrize("label", ["1x1-aligned", "3x3", "2x31"])
 def test_the_smaller_mma_of_sm_75_gives_the_same_bits(emulated, monkeypatch, label):
     monkeypatch.setattr(cuda_tiled, "MODULE", TURING)
     *sizes, others = SHAPES[label]
