@@ -2,19 +2,31 @@
 
 import functools
 import itertools
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opwire_kernels.algorithms import Algorithm, Target
 from opwire_kernels.devices.gpu import BLOCK, VECTOR_BYTES, GpuRun, GpuTensor
-from opwire_kernels.devices.kernel import Module, divisor, instance, short_divisor, struct
+from opwire_kernels.devices.kernel import Kernel, Module, divisor, instance, short_divisor, struct
 from opwire_kernels.padding.folding import Folding, sum_dtype
 from opwire_kernels.padding.geometry import Axis, Rows
 from opwire_kernels.padding.spec import Pad, PadBackward, Padding
-from opwire_kernels.tensors import FLOATS, INT32, INT64, MAX_RANK, DType, bits_dtype, ceil_div
+from opwire_kernels.tensors import (
+    FLOATS,
+    INT32,
+    INT64,
+    MAX_RANK,
+    DType,
+    TensorSpec,
+    bits_dtype,
+    ceil_div,
+)
 
 _FOLDING = Folding(max_terms=32)
-_TILE_BYTES = 4 * BLOCK * VECTOR_BYTES  # rows.cuh has the same tile.
+_WARP = 32
+_THREAD_BYTES = 4 * VECTOR_BYTES  # rows.cuh has the same number of vectors.
+_TABLE_BYTES = 16 << 10  # Very short rows get smaller tiles, so that their table stays this small.
 _MAX_32_BIT_SIZE = 1 << 30  # Reflecting doubles an index.
 
 _INDICES = (INT32, INT64)
@@ -32,14 +44,22 @@ _BACKWARD = Module(
 )
 
 
+class _Launch(NamedTuple):
+    """All of a launch but its two tensors. It is kept, since building a struct is slow."""
+
+    kernel: Kernel
+    blocks: int
+    threads: int
+    shared: int
+    arguments: tuple[Any, ...]
+
+
 def _pad(index: DType, gpu: GpuRun, problem: Pad, x: GpuTensor, y: GpuTensor) -> None:
     if problem.is_copy:
         gpu.copy(y, x)
         return
-    bits = bits_dtype(x.dtype)
-    rows = _rows(index, problem.rows, x.size, y.size, result_is_padded=True)
-    kernel, tiles = _FORWARD.kernel("pad", bits, index), ceil_div(y.nbytes, _TILE_BYTES)
-    gpu.launch(kernel, tiles, BLOCK, x.bits(), y.bits(), rows, bits.type(problem.fill))
+    kernel, blocks, threads, shared, arguments = _pad_launch(index, problem)
+    gpu.launch(kernel, blocks, threads, x, y, *arguments, shared=shared)
 
 
 def _gather(
@@ -48,11 +68,8 @@ def _gather(
     if problem.crop:
         _pad(index, gpu, problem.crop, grad, x_grad)
         return
-    rows = _rows(index, problem.rows, grad.size, x_grad.size, result_is_padded=False)
-    start, stop = map(index.type, problem.rows.single_terms)
-    kernel = _BACKWARD.kernel("gather", grad.dtype, index)
-    tiles = ceil_div(x_grad.nbytes, _TILE_BYTES)
-    gpu.launch(kernel, tiles, BLOCK, grad, x_grad, rows, struct(start=start, stop=stop))
+    kernel, blocks, threads, shared, arguments = _gather_launch(index, problem)
+    gpu.launch(kernel, blocks, threads, grad, x_grad, *arguments, shared=shared)
 
 
 def _fold(
@@ -74,22 +91,55 @@ def _divisor(index: DType, value: int) -> np.void:
 
 
 @functools.lru_cache(maxsize=256)
+def _pad_launch(index: DType, problem: Pad) -> _Launch:
+    rows, bits = problem.rows, bits_dtype(problem.dtype)
+    lengths = [axis.padded_length for axis in (*rows.outer, rows.along)]
+    blocks = _blocks(problem.padded, lengths[-1] * rows.pixel, entry_bytes=index.itemsize)
+    description = _rows(index, rows, lengths, rows.body, problem.unpadded, problem.padded)
+    arguments = description, bits.type(problem.fill)
+    return _Launch(_FORWARD.kernel("pad", bits, index), *blocks, arguments)
+
+
+@functools.lru_cache(maxsize=256)
+def _gather_launch(index: DType, problem: PadBackward) -> _Launch:
+    rows = problem.rows
+    lengths = [axis.length for axis in (*rows.outer, rows.along)]
+    blocks = _blocks(problem.unpadded, lengths[-1] * rows.pixel, entry_bytes=3 * index.itemsize)
+    description = _rows(index, rows, lengths, rows.single_terms, problem.padded, problem.unpadded)
+    return _Launch(_BACKWARD.kernel("gather", problem.dtype, index), *blocks, (description,))
+
+
+def _blocks(result: TensorSpec, width: int, *, entry_bytes: int) -> tuple[int, int, int]:
+    """The blocks, the threads of each, and its shared bytes: an entry for each row of its tile."""
+    warp_elements = _WARP * _THREAD_BYTES // result.dtype.itemsize
+    fitting_warps = _TABLE_BYTES // entry_bytes * width // warp_elements
+    warps = max(1, min(fitting_warps, BLOCK // _WARP))
+    tile = warps * warp_elements
+    rows = ceil_div(tile - 1, width) + 1  # A tile may start in the last column of a row.
+    return ceil_div(result.size, tile), warps * _WARP, rows * entry_bytes
+
+
 def _rows(
-    index: DType, rows: Rows, source_size: int, result_size: int, *, result_is_padded: bool
+    index: DType,
+    rows: Rows,
+    lengths: list[int],
+    plain: tuple[int, int],
+    source: TensorSpec,
+    result: TensorSpec,
 ) -> np.void:
-    """The `Rows` of rows.cuh."""
-    outer = [*rows.outer, *[Axis(1)] * (MAX_RANK - 1 - len(rows.outer))]
-    *lengths, along = (
-        axis.padded_length if result_is_padded else axis.length for axis in (*outer, rows.along)
-    )
+    """The `Rows` of rows.cuh. `lengths` are those of `outer` and `along` in the result."""
+    *outer_lengths, along_length = lengths
+    start, stop = plain
+    unused = MAX_RANK - len(lengths)
     return struct(
-        outer=[_axis(index, axis) for axis in outer],
-        outer_lengths=[_divisor(index, length) for length in lengths],
+        outer=[_axis(index, axis) for axis in rows.outer] + [_axis(index, Axis(1))] * unused,
+        outer_lengths=[_divisor(index, length) for length in outer_lengths + [1] * unused],
         along=_axis(index, rows.along),
         pixel=_divisor(index, rows.pixel),
-        width=_divisor(index, along * rows.pixel),
-        source_size=index.type(source_size),
-        result_size=index.type(result_size),
+        width=_divisor(index, along_length * rows.pixel),
+        plain=struct(start=index.type(start), length=index.type(stop - start)),
+        source_size=index.type(source.size),
+        result_size=index.type(result.size),
         outer_count=np.int32(len(rows.outer)),
         mode=np.int32(rows.mode),
     )

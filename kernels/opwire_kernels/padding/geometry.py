@@ -49,6 +49,12 @@ class Rows(NamedTuple):
         return Rows(tuple(reversed(outer)), along, pixel, mode)
 
     @property
+    def body(self) -> tuple[int, int]:
+        """The start and stop of the columns of a padded row that are in neither border."""
+        length, front, back = self.along
+        return max(front, 0) * self.pixel, (front + length + min(back, 0)) * self.pixel
+
+    @property
     def single_terms(self) -> tuple[int, int]:
         """The start and stop of the columns of a row that its borders do not read."""
         length, front, back = self.along

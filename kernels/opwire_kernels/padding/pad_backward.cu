@@ -30,108 +30,110 @@ struct Terms {
   }
 };
 
+// One of the rows of grad that add to a row of x_grad.
 template <class Index>
 struct TermRow {
-  Index start;  // The first element of one of the rows of grad that add to a row of x_grad.
-  int count;    // How many such rows there are.
+  Index body;  // Where its part without the borders starts.
+  int count;   // How many such rows there are.
 };
 
 template <class Index>
 __device__ __forceinline__ TermRow<Index> term_row(Index row, int term, const Rows<Index>& rows) {
-  TermRow<Index> found{0, 1};
+  TermRow<Index> found{rows.along.front * rows.pixel.value, 1};
   Index stride = rows.along.padded_length() * rows.pixel.value;
 #pragma unroll 1
   for (int axis = 0; axis < rows.outer_count; ++axis) {
     const Terms<Index> terms(rows.outer_lengths[axis].peel(row), rows.outer[axis], rows.mode);
-    Index position = terms.own;
-    if (term > 0) {
-      position = terms[term % terms.count()];
-      term /= terms.count();
-    }
-    found.start += position * stride;
+    // `term` has a digit for each axis. It rarely has two, so the slow division is rare too.
+    const int higher_digits = term < terms.count() ? 0 : term / terms.count();
+    found.body += terms[term - higher_digits * terms.count()] * stride;
     found.count *= terms.count();
+    term = higher_digits;
     stride *= rows.outer[axis].padded_length();
   }
-  found.start += row * stride;
+  found.body += row * stride;
   return found;
 }
 
-template <class T, class Index>
-__device__ __forceinline__ auto strided_sum(const T* first, int count, Index stride) {
-  decltype(widen(*first)) sum = 0;
-#pragma unroll 1
-  for (int term = 0; term < count; ++term) sum += widen(first[term * stride]);
-  return sum;
-}
-
-template <class T, class Index>
-__device__ __forceinline__ T sum_terms(const T* grad, Index element, const Rows<Index>& rows) {
-  const Index pixel = rows.pixel.value;
-  Index row = element;
-  Index index = rows.width.peel(row);
-  const Index channel = rows.pixel.peel(index);
-  const Terms<Index> along(index, rows.along, rows.mode);
-  decltype(widen(*grad)) sum = 0;
-  TermRow<Index> source{0, 1};
-#pragma unroll 1
-  for (int term = 0; term < source.count; ++term) {
-    source = term_row(row, term, rows);
-    const T* line = grad + source.start + channel;
-    sum += widen(line[along.own * pixel]) +
-           strided_sum(line + along.before * pixel, along.befores, pixel) +
-           strided_sum(line + along.after * pixel, along.afters, pixel);
-  }
-  return narrow<T>(sum);
-}
-
-// A range of columns, or of the elements of a vector.
+// What a tile keeps for a row of x_grad. Few rows have more than two terms.
 template <class Index>
-struct Span {
-  Index start, stop;
+struct TermRows {
+  Index first_body, second_body, count;
 };
 
-// Copies the vector at `start` from the body of grad. Returns the elements which that made right.
-template <class T, class Index>
-__device__ __forceinline__ Span<int> copy_body(const T* grad, T* x_grad, Index start,
-                                               const Rows<Index>& rows, Span<Index> single_terms) {
-  constexpr Index N = PER_VECTOR<T>;
-  Index row = start;
-  const Index column = rows.width.peel(row);
-  const TermRow<Index> source = term_row(row, 0, rows);
-  const Index run = source.start + rows.along.front * rows.pixel.value + column;
-  const bool fits = start + N <= rows.result_size && can_load_run<T>(run, rows.source_size);
-  if (source.count > 1 || !fits) return {0, 0};
-  store(reinterpret_cast<u32*>(x_grad + start), load_run(grad, run));
-  return {int(clamp(single_terms.start - column, Index(0), N)),
-          int(clamp(single_terms.stop - column, Index(0), N))};
+template <class Index>
+__device__ __forceinline__ TermRows<Index> term_rows(Index row, const Rows<Index>& rows) {
+  const TermRow<Index> first = term_row(row, 0, rows);
+  return {first.body, first.count > 1 ? term_row(row, 1, rows).body : 0, first.count};
 }
 
-// Columns in `single_terms` get nothing from the borders of their row. Without a block count in
-// the bounds, the compiler aims at more blocks and spills.
+template <class T, class Index>
+using GradientTile = Tile<T, Index, TermRows<Index>>;
+
+// Sums along each row of grad, then over the rows.
+template <class T, class Index>
+__device__ __forceinline__ T sum_terms(const T* grad, Index element, const Rows<Index>& rows,
+                                       const GradientTile<T, Index>& tile) {
+  Index row = element;
+  const Index column = rows.width.peel(row);
+  const Terms<Index> along(rows.pixel.quotient(column), rows.along, rows.mode);
+  const TermRows<Index>& sources = tile.entry(row);
+  decltype(widen(*grad)) sum = 0;
+  Index body = sources.first_body;
+#pragma unroll 1
+  for (int next = 1;; ++next) {
+    const Index own = body + column;
+    auto row_sum = widen(__ldg(grad + own));
+#pragma unroll 1
+    for (int term = 1; term < along.count(); ++term) {
+      row_sum += widen(__ldg(grad + (own + (along[term] - along.own) * rows.pixel.value)));
+    }
+    sum += row_sum;
+    if (next == sources.count) return narrow<T>(sum);
+    body = next == 1 ? sources.second_body : term_row(tile.first_row + row, next, rows).body;
+  }
+}
+
+// Elements with one term are copied from the body of grad. The others are summed afterwards, by a
+// thread for each. They are listed in pieces of up to four, since a border is rarely wider.
 template <class T, class Index>
 __global__ void __launch_bounds__(BLOCK, 4)
     gather(const T* __restrict__ grad, T* __restrict__ x_grad,
-           const __grid_constant__ Rows<Index> rows, Span<Index> single_terms) {
+           const __grid_constant__ Rows<Index> rows) {
   constexpr int N = PER_VECTOR<T>;
-  __shared__ Backlog<TILE_VECTORS * N> sums;
-  sums.clear();
-  const Index tile = Index(blockIdx.x) * TILE_VECTORS * N;
-  const int size = int(min(rows.result_size - tile, Index(TILE_VECTORS * N)));
-#pragma unroll 1
-  for (int offset = threadIdx.x * N; offset < size; offset += BLOCK * N) {
-    const Span<int> done = copy_body(grad, x_grad, tile + offset, rows, single_terms);
-    const int done_count = done.stop - done.start;
-    const int left = min(N, size - offset) - done_count;
-    if (left == 0) continue;
-    u16* slots = sums.reserve(left);
-#pragma unroll 1
-    for (int i = 0; i < left; ++i) slots[i] = offset + (i < done.start ? i : i + done_count);
-  }
+  constexpr int PIECES = N > 4 ? 2 : 1, PIECE = N / PIECES;
+  __shared__ Backlog<BLOCK * VECTORS_PER_THREAD * PIECES> pieces;
+  pieces.clear();
+  const GradientTile<T, Index> tile(x_grad, rows, [&](Index row) { return term_rows(row, rows); });
   __syncthreads();
+
+  Run<T> runs[VECTORS_PER_THREAD];
+#pragma unroll
+  for (int i = 0; i < VECTORS_PER_THREAD; ++i) {
+    const Index start = tile.first_element(i);
+    Index row = start;
+    const Index column = rows.width.peel(row);
+    const TermRows<Index>& sources = tile.entry(row);
+    const bool first_is_plain = rows.plain.holds(column, PIECE);
+    const bool last_is_plain = rows.plain.holds(column + N - PIECE, PIECE);
+    const bool is_worth_copying =
+        (first_is_plain | last_is_plain) & (sources.count == 1) & (start <= tile.stop - N);
+    runs[i].try_load(is_worth_copying, grad, sources.first_body + column, rows.source_size);
+    if (runs[i].is_loaded() & first_is_plain & last_is_plain) continue;
+    // Left to sum: the first piece, the last one, or all that the vector has.
+    const int count = runs[i].is_loaded() ? 1 : PIECES;
+    u16* slots = pieces.reserve(count);
+    slots[0] = tile.offset(i) + (runs[i].is_loaded() & first_is_plain ? PIECE : 0);
+    if (count > 1) slots[1] = tile.offset(i) + PIECE;
+  }
+#pragma unroll
+  for (int i = 0; i < VECTORS_PER_THREAD; ++i) runs[i].store_if_loaded(tile.target(i));
+  __syncthreads();
+
 #pragma unroll 1
-  for (int i = threadIdx.x; i < sums.count; i += BLOCK) {
-    const Index element = tile + sums.offsets[i];
-    x_grad[element] = sum_terms(grad, element, rows);
+  for (u32 i = threadIdx.x; i < u32(pieces.count) * PIECE; i += blockDim.x) {
+    const Index element = tile.start + int(pieces.offsets[i / PIECE] + i % PIECE);
+    if (element < tile.stop) tile.elements[element] = sum_terms(grad, element, rows, tile);
   }
 }
 

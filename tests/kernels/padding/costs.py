@@ -9,14 +9,14 @@ ROWS = [
         "reflect pad 8x64x128x128 by 3",
         "pad",
         lambda dtype: {"x": noise((8, 64, 128, 128), dtype), **BORDER},
-        float32=Limits(operations=1, waits=1, instructions=83, sectors=1.83, occupancy=100),
-        float16=Limits(operations=1, waits=1, instructions=106, sectors=2.40, occupancy=100),
+        float32=Limits(operations=1, waits=1, instructions=33, sectors=2.35, occupancy=50),
+        float16=Limits(operations=1, waits=1, instructions=46, sectors=2.94, occupancy=50),
     ),
     Row(
         "reflect pad gradient",
         "pad_backward",
         lambda dtype: {"grad": noise((8, 64, 134, 134), dtype), **BORDER},
-        float32=Limits(operations=1, waits=1, instructions=130, sectors=1.69, occupancy=75),
-        float16=Limits(operations=1, waits=1, instructions=180, sectors=1.88, occupancy=75),
+        float32=Limits(operations=1, waits=1, instructions=50, sectors=2.08, occupancy=62),
+        float16=Limits(operations=1, waits=1, instructions=83, sectors=2.35, occupancy=50),
     ),
 ]

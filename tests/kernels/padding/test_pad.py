@@ -76,6 +76,19 @@ def test_every_alignment_of_the_body(backend, front):
     backend.check("pad", x=sample((5, 67), UINT8), pad_width=[(0, 0), (front, 1)], mode="reflect")
 
 
+@pytest.mark.parametrize("dtype", [UINT8, BFLOAT16], ids=str)
+@pytest.mark.parametrize("width", [1, 2, 4, 6, 16])
+def test_tiles_of_very_many_rows(backend, dtype, width):
+    call = {"x": sample((3, 1501, width), dtype), "pad_width": [(0, 0), (1, 0), (0, 1)]}
+    backend.check("pad", mode="replicate", **call)
+    backend.check("pad", value=5, **call)
+
+
+def test_one_row_of_many_tiles(backend):
+    """So wide that a row's number in its tile, times the width, can pass 2^31."""
+    backend.check("pad", x=sample((9_000_001,), UINT8), pad_width=[(2, 1)], mode="reflect")
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     ("shape", "pad_width"),

@@ -87,6 +87,18 @@ def test_threads_may_part_anywhere_in_a_row(cpu, shape, pad_width, mode):
     cpu.check("pad_backward", **backward(shape, pad_width, FLOAT32, mode))
 
 
+@pytest.mark.parametrize("mode", ["constant", "replicate"])
+@pytest.mark.parametrize("width", [1, 2, 3, 7, 12])
+def test_tiles_of_very_many_rows(backend, mode, width):
+    pad_width = [(0, 0), (2, 1), (0, 1)]
+    backend.check("pad_backward", **backward((3, 1501, width), pad_width, FLOAT16, mode))
+
+
+@pytest.mark.parametrize("front", range(10))
+def test_every_alignment_of_the_body(backend, front):
+    backend.check("pad_backward", **backward((9, 37), [(0, 0), (front, 2)], FLOAT16, "reflect"))
+
+
 def test_reflection_on_seven_axes(backend):
     call = {"grad": np.ones((5,) * 7, FLOAT32), "pad_width": [(1, 1)] * 7, "mode": "reflect"}
     x_grad = backend.run("pad_backward", **call)
