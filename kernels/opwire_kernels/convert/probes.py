@@ -18,5 +18,8 @@ def relayout() -> Iterator[dict[str, Any]]:
     for dtype in (UINT8, FLOAT16, FLOAT32, INT64):
         for shape in ((2, 3, 8, 16), (2, 5, 7, 9), (2, 2, 1, 3)):
             yield {"x": sample(shape, dtype), "source": "NCHW", "target": "NHWC"}
+        for shape in ((2, 8, 16, 3), (2, 7, 9, 5)):
+            yield {"x": sample(shape, dtype), "source": "NHWC", "target": "NCHW"}
         yield {"x": sample((2, 2, 3, 5, 4), dtype), "source": "NCHW4", "target": "NHWCD4"}
     yield {"x": sample((2, 3, 5, 8), FLOAT32), "source": "NHWC", "target": "NCHW4"}
+    yield {"x": sample((2, 2, 3, 5, 4), FLOAT32), "source": "NCHW4", "target": "NHWC"}

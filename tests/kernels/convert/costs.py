@@ -9,7 +9,7 @@ ROWS = [
         "u8 relayout NHWC to NCHW 1080p",
         "relayout",
         lambda dtype: {"x": noise(FRAME, dtype), "source": "NHWC", "target": "NCHW"},
-        uint8=Limits(operations=1, waits=1, instructions=131, sectors=1.03, occupancy=100),
+        uint8=Limits(operations=1, waits=1, instructions=45, sectors=1.02, occupancy=75),
     ),
     Row(
         "cast u8 to f16 1080p",

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from opwire_kernels.errors import RejectedError
 from opwire_kernels.layouts import LAYOUTS
 from opwire_kernels.operators import sample
-from opwire_kernels.tensors import ALL_DTYPES, FLOAT16, FLOAT32, UINT8, spec
+from opwire_kernels.tensors import ALL_DTYPES, FLOAT16, FLOAT32, FLOAT64, UINT8, spec
 from tests.kernels.convert.cases import relayout
 from tests.support.backends import problem_of
 
@@ -70,6 +70,16 @@ def test_any_shape_and_dtype(backend, source, target, batch, packs, height, widt
 )
 def test_long_axes(backend, source, target, dimensions):
     backend.check("relayout", **relayout(source, target, dimensions, UINT8))
+
+
+@pytest.mark.parametrize("dtype", [UINT8, FLOAT16, FLOAT32, FLOAT64], ids=str)
+@pytest.mark.parametrize("pixels", [1040, 1031])
+def test_every_kind_of_tile(backend, dtype, pixels):
+    """The channels lie on both sides of each width at which CUDA's tiles change their form."""
+    for channels in (2, 3, 4, 8, 9, 32, 33, 63, 64, 65, 127, 128, 129, 144):
+        image = sample((1, channels, 1, pixels), dtype)
+        assert_converts(backend, image, "NCHW", "NHWC")
+        assert_converts(backend, image, "NHWC", "NCHW")
 
 
 def test_nan_payloads_are_copied(backend):
