@@ -1,0 +1,79 @@
+"""The released client with today's server, and today's client with the released server.
+
+Each pair must do what the released client and server do together.
+"""
+
+import contextlib
+import functools
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.compatibility import job
+from tests.compatibility.outcomes import assert_same, server_flags
+from tests.support.released import ReleaseMissingError, released_tree
+from tests.support.servers import ROOT, ServerProcess, child_environment
+
+# An installed opwire must not stand in for the one that is meant.
+_SERVE = """
+import opwire_server
+assert opwire_server.__file__.startswith({tree!r}), opwire_server.__file__
+import tests.support.quick_server
+"""
+_REFUSALS = {
+    "argument, unary": ("InvalidArgument", "BAD_ARGUMENT"),
+    "argument, streamed": ("InvalidArgument", "BAD_ARGUMENT"),
+    "index, unary": ("InvalidArgument", "BAD_ARGUMENT"),
+    "index, streamed": ("InvalidArgument", "BAD_ARGUMENT"),
+    "algorithm": ("InvalidArgument", "NO_ALGORITHM"),
+    "work": ("ResourceExhausted", "WORK_LIMIT"),
+    "quota": ("ResourceExhausted", "MEMORY_LIMIT"),
+    "another's tensor": ("NotFound", "UNKNOWN_HANDLE"),
+    "wrong token, unary": ("Unauthenticated", "BAD_CREDENTIALS"),
+    "wrong token, streamed": ("Unauthenticated", "BAD_CREDENTIALS"),
+    "no token": ("Unauthenticated", "BAD_CREDENTIALS"),
+}
+
+
+@contextlib.contextmanager
+def server_of(tree, folder):
+    path = os.pathsep.join(str(tree / part) for part in (".", "client", "server", "kernels"))
+    command = ["-P", "-c", _SERVE.format(tree=str(tree))]
+    with ServerProcess(*server_flags(folder), command=command, PYTHONPATH=path) as server:
+        yield server.address
+
+
+def python_with_client(tree, *arguments):
+    environment = child_environment(PYTHONPATH=str(tree / "client"), OPWIRE_TOKEN="secret-of-ann")
+    done = subprocess.run(
+        [sys.executable, "-P", *arguments], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def run_job(tree, address, folder):
+    python_with_client(tree, job.__file__, address, folder / "outcomes")
+    source, outcomes = pickle.loads((folder / "outcomes").read_bytes())
+    assert Path(source).is_relative_to(tree)
+    return outcomes
+
+
+# One test, since each process that runs a part of it would have to start the same servers.
+def test_either_side_may_be_the_released_one(tmp_path):
+    try:
+        released = released_tree()
+    except ReleaseMissingError as missing:
+        pytest.skip(str(missing))
+    outcomes = functools.partial(run_job, folder=tmp_path)
+    with server_of(released, tmp_path) as old_server, server_of(ROOT, tmp_path) as new_server:
+        expected = outcomes(released, old_server)
+        for name, (kind, reason) in _REFUSALS.items():
+            assert expected[f"Client: errors: {name}"] == [kind, reason, True]
+        for client, server in (released, new_server), (ROOT, old_server):
+            assert_same(outcomes(client, server), expected)
+            assert "deform_conv2d" in python_with_client(client, "-m", "opwire", "status", server)
