@@ -15,7 +15,7 @@ from benchmarks.settings import FULL, QUICK, Settings
 from opwire_kernels.errors import DeviceUnavailableError
 
 DEFAULT_GROUPS = ("cpu", "wire", "service")
-GROUPS = (*DEFAULT_GROUPS, "gpu")
+GROUPS = (*DEFAULT_GROUPS, "queueing", "gpu")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -66,7 +66,12 @@ def _pattern(text: str) -> re.Pattern[str]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("groups", nargs="*", metavar="group", help=f"{', '.join(GROUPS)}; by default all but gpu")
+    add(
+        "groups",
+        nargs="*",
+        metavar="group",
+        help=f"{', '.join(GROUPS)}; by default the first three",
+    )
     add(
         "--only",
         type=_pattern,

@@ -7,6 +7,7 @@ import re
 import pytest
 
 from opwire_kernels.engine import Engine
+from tests.support.released import released_tree
 from tests.support.servers import ServerProcess
 
 
@@ -52,6 +53,12 @@ def test_gpu_on_the_emulator(run_group, emulated, monkeypatch):
     status, document = run_group("gpu")
     assert_all_measured(status, document)
     assert {"exact_scatter", "mma_implicit_gemm", "dp4a_gemm"} <= algorithms_timed(document)
+
+
+def test_queueing(run_group):
+    pytest.importorskip("tests.mock_cuda.installation", reason="the mock needs CuPy and cuBLAS")
+    released_tree()  # Skips where there is no history.
+    assert_all_measured(*run_group("queueing"))
 
 
 @pytest.mark.usefixtures("one_server")
