@@ -5,6 +5,7 @@ of it lives. Here every block of a pool has one size, so none is ever cut, and w
 go back to the driver.
 """
 
+import functools
 import threading
 from typing import Any
 
@@ -21,6 +22,7 @@ _SMALLEST_BLOCK = 512
 _SIZES_PER_DOUBLING = 32  # Among large blocks, so that tensors of nearly one size share them.
 
 
+@functools.lru_cache(maxsize=1024)
 def block_size(nbytes: int) -> int:
     power_of_two = max(1 << (nbytes - 1).bit_length(), _SMALLEST_BLOCK)
     if power_of_two <= PAGE_BYTES:

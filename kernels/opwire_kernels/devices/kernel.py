@@ -15,6 +15,8 @@ from opwire_kernels.tensors import DType
 
 SOURCE_ROOT = Path(tensors.__file__).parent
 
+_PYTHON_VALUES = (int, float, list, tuple)
+
 C_TYPES: dict[DType, str] = {
     tensors.FLOAT16: "__half",
     tensors.BFLOAT16: "__nv_bfloat16",
@@ -68,15 +70,15 @@ class Kernel:
 
 def by_value(value: Any) -> Any:
     """A kernel argument in NumPy's terms. Python's int is `i64`, and its float is `float`."""
+    if not isinstance(value, _PYTHON_VALUES):  # Most are not, and every launch asks.
+        return value
     if isinstance(value, bool):
         return np.bool_(value)
     if isinstance(value, int):
         return np.int64(value)
     if isinstance(value, float):
         return np.float32(value)
-    if isinstance(value, list | tuple):
-        return np.array([by_value(element) for element in value])
-    return value
+    return np.array([by_value(element) for element in value])
 
 
 def struct(**fields: Any) -> np.void:
