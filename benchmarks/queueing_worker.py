@@ -1,6 +1,7 @@
-"""Times the code of one checkout: `python -m benchmarks.queueing_worker FOLDER`, in lines of JSON."""
+"""`python -m benchmarks.queueing_worker CHECKOUT` times that code, driven by lines of JSON."""
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -46,6 +47,7 @@ def main(checkout: Path) -> None:
         on_the_mock = engine.Engine(open_device(f"cuda:{GPU}"))
         for line in sys.stdin:
             print(json.dumps(_seconds_of_a_call(on_the_mock, **json.loads(line))), flush=True)
+        os._exit(0)  # The released code calls CUDA when it is collected, after the mock is gone.
 
 
 main(Path(sys.argv[1]))
