@@ -94,20 +94,31 @@ def idle_memory_is_freed_while_work_uses_it(gpu):
     return gpu.to_host(result).tobytes() == bytes([7]) * 1000
 
 
-@pytest.mark.parametrize(
-    "story",
-    [
-        work_reads_an_upload,
-        a_download_reads_work,
-        an_upload_gets_a_block_that_work_still_uses,
-        work_gets_the_block_of_an_abandoned_upload,
-        a_small_read_outlives_its_tensor,
-        an_upload_laps_the_ring,
-        small_copies_lap_their_rings,
-        idle_memory_is_freed_while_work_uses_it,
-    ],
-)
+STORIES = [
+    work_reads_an_upload,
+    a_download_reads_work,
+    an_upload_gets_a_block_that_work_still_uses,
+    work_gets_the_block_of_an_abandoned_upload,
+    a_small_read_outlives_its_tensor,
+    an_upload_laps_the_ring,
+    small_copies_lap_their_rings,
+    idle_memory_is_freed_while_work_uses_it,
+]
+
+
+@pytest.mark.parametrize("story", STORIES)
 def test_results_are_right_in_either_order(gpu, either_order, story):
+    assert story(gpu)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("story", STORIES)
+def test_results_are_right_on_a_gpu_that_is_busy(cuda, story):
+    gpu = cuda.device
+    gpu.release_idle_memory()
+    ballast = gpu.allocate(spec(256 * MIB, np.uint8))
+    for _ in range(100):  # So that the compute stream lags behind the host.
+        gpu.fill(ballast, 0)
     assert story(gpu)
 
 
