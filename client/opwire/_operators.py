@@ -4,14 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 Pair: TypeAlias = int | Sequence[int]
 PadWidths: TypeAlias = Sequence[Sequence[int]]
-PadMode: TypeAlias = Literal["constant", "replicate", "reflect"]
-ResizeMode: TypeAlias = Literal["nearest", "nearest-exact", "linear", "cubic", "lanczos4", "area"]
+PadMode: TypeAlias = Literal["constant", "replicate", "edge", "reflect", "symmetric", "wrap"]
+ResizeMode: TypeAlias = Literal[
+    "nearest", "nearest-exact", "linear", "bilinear", "cubic", "bicubic", "lanczos4", "area"
+]
 Layout: TypeAlias = Literal["NCHW", "NHWC", "NCHW4", "NCHW44", "NCHW88", "NHWCD4"]
-Activation: TypeAlias = Literal["identity", "relu", "h_swish", "sigmoid"]
+Activation: TypeAlias = Literal["identity", "relu", "h_swish", "sigmoid", "silu"]
 
 Input = TypeVar("Input")
 Result = TypeVar("Result")
@@ -177,11 +179,14 @@ class Operators(ABC, Generic[Input, Result, ThreeResults]):
         activation: Activation = "identity",
         layout: Literal["NCHW", "NCHW4"] = "NCHW",
         x_scale: float | None = None,
-        weight_scale: float | None = None,
+        weight_scale: ArrayLike | None = None,
         z_scale: float | None = None,
         out_scale: float | None = None,
     ) -> Result:
-        """activation(convolution + bias + z), with a filter for each sample. int8 needs scales."""
+        """activation(convolution + bias + z), with a filter for each sample. int8 needs scales.
+
+        `weight_scale` is one number, or one for each output channel.
+        """
         return self._one(
             "batch_conv_bias",
             {"x": x, "weight": weight, "bias": bias, "z": z},

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opwire_kernels.errors import RejectedError
-from opwire_kernels.tensors import FLOATS, Array, DType, Shape, TensorSpec
+from opwire_kernels.tensors import BOOL, FLOATS, Array, DType, Shape, TensorSpec
 from opwire_kernels.tolerance import Tolerance
 
 
@@ -76,5 +76,7 @@ def sample(shape: Shape, dtype: DType, seed: int = 0) -> Array:
     generator = np.random.default_rng([seed, *shape])
     if dtype in FLOATS:
         return generator.standard_normal(shape).astype(dtype)
+    if dtype == BOOL:
+        return generator.random(shape) < 0.5
     limits = np.iinfo(dtype)
     return generator.integers(limits.min, limits.max, shape, dtype, endpoint=True)

@@ -24,9 +24,11 @@ INT16: DType = np.dtype(np.int16)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 UINT8: DType = np.dtype(np.uint8)
+UINT16: DType = np.dtype(np.uint16)
+BOOL: DType = np.dtype(np.bool_)  # Any byte but 0 is true: a client may send any.
 
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16, FLOAT64)
-ALL_DTYPES = (*FLOATS, INT8, INT16, INT32, INT64, UINT8)
+ALL_DTYPES = (*FLOATS, INT8, INT16, INT32, INT64, UINT8, UINT16, BOOL)
 
 MAX_RANK = 7
 

@@ -44,7 +44,7 @@ def test_the_method_the_message_and_the_checks_agree(operator):
     fields = messages.Node.DESCRIPTOR.fields_by_name[operator].message_type.fields_by_name
     assert list(method)[1 : 1 + len(definition.inputs)] == list(definition.inputs)
     assert dict(list(method.items())[1 + len(definition.inputs) :]) == checked
-    assert set(fields) == set(checked)
+    assert {field.removesuffix("_per_channel") for field in fields} == set(checked)
 
 
 def test_info_lists_every_operator(any_client):

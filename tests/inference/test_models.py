@@ -110,6 +110,8 @@ def test_a_number_keeps_its_value(raw, dtype, value, expected):
         ("INT32", "int_contents", [2**31 - 1, -1]),
         ("INT64", "int64_contents", [2**63 - 1, -(2**63)]),
         ("UINT8", "uint_contents", [0, 255]),
+        ("UINT16", "uint_contents", [1, 65535]),
+        ("BOOL", "bool_contents", [True, False]),
     ],
 )
 def test_typed_contents(raw, datatype, field, elements):

@@ -75,6 +75,8 @@ class PadMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PAD_MODE_CONSTANT: _ClassVar[PadMode]
     PAD_MODE_REPLICATE: _ClassVar[PadMode]
     PAD_MODE_REFLECT: _ClassVar[PadMode]
+    PAD_MODE_WRAP: _ClassVar[PadMode]
+    PAD_MODE_SYMMETRIC: _ClassVar[PadMode]
 
 class ResizeMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -93,6 +95,7 @@ class Activation(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     ACTIVATION_RELU: _ClassVar[Activation]
     ACTIVATION_H_SWISH: _ClassVar[Activation]
     ACTIVATION_SIGMOID: _ClassVar[Activation]
+    ACTIVATION_SILU: _ClassVar[Activation]
 LAYOUT_UNSPECIFIED: Layout
 LAYOUT_NCHW: Layout
 LAYOUT_NHWC: Layout
@@ -104,6 +107,8 @@ PAD_MODE_UNSPECIFIED: PadMode
 PAD_MODE_CONSTANT: PadMode
 PAD_MODE_REPLICATE: PadMode
 PAD_MODE_REFLECT: PadMode
+PAD_MODE_WRAP: PadMode
+PAD_MODE_SYMMETRIC: PadMode
 RESIZE_MODE_UNSPECIFIED: ResizeMode
 RESIZE_MODE_NEAREST: ResizeMode
 RESIZE_MODE_NEAREST_EXACT: ResizeMode
@@ -116,6 +121,7 @@ ACTIVATION_IDENTITY: Activation
 ACTIVATION_RELU: Activation
 ACTIVATION_H_SWISH: Activation
 ACTIVATION_SIGMOID: Activation
+ACTIVATION_SILU: Activation
 
 class Pair(_message.Message):
     __slots__ = ("height", "width")
@@ -142,6 +148,12 @@ class Number(_message.Message):
     real: float
     long_integer: str
     def __init__(self, integer: _Optional[int] = ..., real: _Optional[float] = ..., long_integer: _Optional[str] = ...) -> None: ...
+
+class PerChannel(_message.Message):
+    __slots__ = ("values",)
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, values: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Pad(_message.Message):
     __slots__ = ("pad_width", "mode", "value")
@@ -240,7 +252,7 @@ class DeformConv2dBackwardFilter(_message.Message):
     def __init__(self, stride: _Optional[_Union[Pair, _Mapping]] = ..., padding: _Optional[_Union[Pair, _Mapping]] = ..., dilation: _Optional[_Union[Pair, _Mapping]] = ..., flip: _Optional[bool] = ..., weight_shape: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class BatchConvBias(_message.Message):
-    __slots__ = ("stride", "padding", "dilation", "flip", "activation", "layout", "x_scale", "weight_scale", "z_scale", "out_scale")
+    __slots__ = ("stride", "padding", "dilation", "flip", "activation", "layout", "x_scale", "weight_scale", "z_scale", "out_scale", "weight_scale_per_channel")
     STRIDE_FIELD_NUMBER: _ClassVar[int]
     PADDING_FIELD_NUMBER: _ClassVar[int]
     DILATION_FIELD_NUMBER: _ClassVar[int]
@@ -251,6 +263,7 @@ class BatchConvBias(_message.Message):
     WEIGHT_SCALE_FIELD_NUMBER: _ClassVar[int]
     Z_SCALE_FIELD_NUMBER: _ClassVar[int]
     OUT_SCALE_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_SCALE_PER_CHANNEL_FIELD_NUMBER: _ClassVar[int]
     stride: Pair
     padding: Pair
     dilation: Pair
@@ -261,7 +274,8 @@ class BatchConvBias(_message.Message):
     weight_scale: float
     z_scale: float
     out_scale: float
-    def __init__(self, stride: _Optional[_Union[Pair, _Mapping]] = ..., padding: _Optional[_Union[Pair, _Mapping]] = ..., dilation: _Optional[_Union[Pair, _Mapping]] = ..., flip: _Optional[bool] = ..., activation: _Optional[_Union[Activation, str]] = ..., layout: _Optional[_Union[Layout, str]] = ..., x_scale: _Optional[float] = ..., weight_scale: _Optional[float] = ..., z_scale: _Optional[float] = ..., out_scale: _Optional[float] = ...) -> None: ...
+    weight_scale_per_channel: PerChannel
+    def __init__(self, stride: _Optional[_Union[Pair, _Mapping]] = ..., padding: _Optional[_Union[Pair, _Mapping]] = ..., dilation: _Optional[_Union[Pair, _Mapping]] = ..., flip: _Optional[bool] = ..., activation: _Optional[_Union[Activation, str]] = ..., layout: _Optional[_Union[Layout, str]] = ..., x_scale: _Optional[float] = ..., weight_scale: _Optional[float] = ..., z_scale: _Optional[float] = ..., out_scale: _Optional[float] = ..., weight_scale_per_channel: _Optional[_Union[PerChannel, _Mapping]] = ...) -> None: ...
 
 class Cast(_message.Message):
     __slots__ = ("dtype", "scale", "shift")
@@ -562,6 +576,8 @@ class DataType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DATA_TYPE_INT32: _ClassVar[DataType]
     DATA_TYPE_INT64: _ClassVar[DataType]
     DATA_TYPE_UINT8: _ClassVar[DataType]
+    DATA_TYPE_UINT16: _ClassVar[DataType]
+    DATA_TYPE_BOOL: _ClassVar[DataType]
 DATA_TYPE_UNSPECIFIED: DataType
 DATA_TYPE_FLOAT32: DataType
 DATA_TYPE_FLOAT16: DataType
@@ -572,6 +588,8 @@ DATA_TYPE_INT16: DataType
 DATA_TYPE_INT32: DataType
 DATA_TYPE_INT64: DataType
 DATA_TYPE_UINT8: DataType
+DATA_TYPE_UINT16: DataType
+DATA_TYPE_BOOL: DataType
 
 class TensorType(_message.Message):
     __slots__ = ("dtype", "shape")

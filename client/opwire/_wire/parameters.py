@@ -23,6 +23,13 @@ _SPELLINGS: dict[str, Callable[[str], str]] = {
     "Layout": str.upper,
     "ResizeMode": lambda name: name.lower().replace("_", "-"),
 }
+# What NumPy and PyTorch call some modes. These travel under opwire's own names.
+_OTHER_NAMES = {
+    "PadMode": {"edge": "replicate"},
+    "ResizeMode": {"bilinear": "linear", "bicubic": "cubic"},
+}
+# A parameter that is one number, or one for each channel, has a second field with this ending.
+_PER_CHANNEL = "_per_channel"
 
 
 class ParameterError(ValueError):
@@ -49,7 +56,13 @@ def encode(parameters: Mapping[str, Any], message: Message) -> None:
 
 def decode(message: Message) -> dict[str, Any]:
     """The parameters that are set."""
-    return {field.name: _decode(field, value) for field, value in message.ListFields()}
+    given = {}
+    for field, value in message.ListFields():
+        name = field.name.removesuffix(_PER_CHANNEL)
+        if name in given:
+            raise ParameterError(f"{name} and {name}{_PER_CHANNEL} are both set; only one may be")
+        given[name] = _decode(field, value)
+    return given
 
 
 def brief(value: object) -> str:
@@ -127,6 +140,15 @@ def _set_optional_real(message: Message, name: str, value: Any) -> None:
         setattr(message, name, real(value))
 
 
+def _set_real_or_per_channel(message: Message, name: str, value: Any) -> None:
+    if np.ndim(value) == 0:
+        _set_optional_real(message, name, value)
+        return
+    per_channel = getattr(message, name + _PER_CHANNEL)
+    per_channel.values.extend([real(element) for element in _sequence(value)])
+    per_channel.SetInParent()
+
+
 _Encoder = Callable[[Message, str, Any], None]
 
 
@@ -148,7 +170,14 @@ _SCALAR_ENCODERS: dict[int, tuple[_Encoder, str]] = {
 
 @functools.cache
 def _encoders(descriptor: Any) -> dict[str, tuple[_Encoder, str]]:
-    return {field.name: _encoder(field) for field in descriptor.fields}
+    encoders: dict[str, tuple[_Encoder, str]] = {}
+    for field in descriptor.fields:
+        if field.name + _PER_CHANNEL in descriptor.fields_by_name:
+            needed = "a number, or a flat sequence with one for each output channel"
+            encoders[field.name] = _set_real_or_per_channel, needed
+        elif not field.name.endswith(_PER_CHANNEL):
+            encoders[field.name] = _encoder(field)
+    return encoders
 
 
 def _encoder(field: Any) -> tuple[_Encoder, str]:
@@ -156,6 +185,8 @@ def _encoder(field: Any) -> tuple[_Encoder, str]:
         return _MESSAGE_ENCODERS[field.message_type.name]
     if field.enum_type is not None:
         codes = {name: code for code, name in _enum_names(field.enum_type).items()}
+        for other, name in _OTHER_NAMES.get(field.enum_type.name, {}).items():
+            codes[other] = codes[name]
         if field.enum_type.name == "DataType":  # Its operator says which of them it takes.
             needed = "a NumPy dtype of numbers or its name, such as 'float16'"
             return _setter(lambda value: codes[_dtype_name(value)]), needed
@@ -190,6 +221,8 @@ def _decode(field: Any, value: Any) -> Any:
             return value.height, value.width
         case "PadWidth":
             return tuple((width.front, width.back) for width in value)
+        case "PerChannel":
+            return tuple(value.values)
         case "Number":
             return _decode_number(field.name, value)
     return value if isinstance(value, int | float) else tuple(value)

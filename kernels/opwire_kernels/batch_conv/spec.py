@@ -236,6 +236,8 @@ def _check_scales(scales: Mapping[str, float | None], with_z: bool) -> Scales:
 def _scale(name: str, value: float | None) -> np.float32:
     if value is None:
         raise RejectedError(f"{name} is missing; it must be a positive number, since x is int8")
+    if np.ndim(value):
+        raise RejectedError(f"{name} is a sequence; it must be one number")
     with np.errstate(over="ignore", under="ignore"):
         rounded = np.float32(value)
     if not _NORMAL.smallest_normal <= rounded <= _NORMAL.max:

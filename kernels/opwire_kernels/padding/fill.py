@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from opwire_kernels.errors import RejectedError
-from opwire_kernels.tensors import FLOATS, DType, as_bits
+from opwire_kernels.tensors import BOOL, FLOATS, DType, as_bits
 
 
 def fill_bits(value: float, dtype: DType) -> int:
@@ -17,10 +17,10 @@ def fill_bits(value: float, dtype: DType) -> int:
 
 
 def _exact_integer(value: float, dtype: DType) -> int:
-    limits = np.iinfo(dtype)
-    if not limits.min <= value <= limits.max or value != int(value):
+    lowest, highest = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if not lowest <= value <= highest or value != int(value):
         raise RejectedError(
-            f"value is {value}; it must be a whole number from {limits.min} to {limits.max}, "
+            f"value is {value}; it must be a whole number from {lowest} to {highest}, "
             f"since x has dtype {dtype}"
         )
     return int(value)

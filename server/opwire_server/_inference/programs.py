@@ -15,7 +15,7 @@ from opwire_server._inference import models, tensors
 # What stock clients add for Triton's scheduler, or for HTTP. None of it changes a result.
 _HINTS = {"priority", "timeout", "binary_data", "binary_data_size", "binary_data_output"}
 _HINT_PREFIX = "triton_"
-_MAX_TEXT_LENGTH = 1024
+_MAX_TEXT_LENGTH = 2**17  # Room for the scales of some 5,000 channels.
 _TUPLES_TO_LISTS = str.maketrans("()", "[]")
 
 

@@ -21,6 +21,8 @@ _DATATYPES = {
     "INT32": ("int32", "int_contents"),
     "INT64": ("int64", "int64_contents"),
     "UINT8": ("uint8", "uint_contents"),
+    "UINT16": ("uint16", "uint_contents"),
+    "BOOL": ("bool", "bool_contents"),
 }
 DATATYPE_OF_CODE = {tensors.DTYPE_CODES[dtype]: name for name, (dtype, _) in _DATATYPES.items()}
 

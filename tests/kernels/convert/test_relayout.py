@@ -103,7 +103,7 @@ def test_empty_batch(backend):
         ({"x": spec((1, 1, 2, 3, 4), "int8"), "source": "NCHW88"}, "it must be [N, C/8, H, W, 8]"),
         ({"x": spec((4, 2, 3), "int8")}, "add the batch axis: x[None]"),
         ({"x": spec((1, 0, 2, 3), "int8")}, "axis 1 must have length 1 or more"),
-        ({"x": spec((1, 4, 2, 3), "bool")}, "x has dtype bool; it must be float32"),
+        ({"x": spec((1, 4, 2, 3), "uint32")}, "x has dtype uint32; it must be float32"),
     ],
 )
 def test_rules(change, message):

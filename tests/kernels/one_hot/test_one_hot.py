@@ -104,7 +104,7 @@ def test_the_first_of_several_bad_indices_is_named(backend, operator):
         ({"axis": -3}, "axis is -3; it must be -2 to 1"),
         ({"x": spec(3, "float32")}, "x has shape (3,), of rank 1; its rank must be 2 to 7"),
         ({"x": spec((1,) * 8, "float32")}, "of rank 8; its rank must be 2 to 7"),
-        ({"x": spec((2, 3), "bool")}, "x has dtype bool; it must be float32"),
+        ({"x": spec((2, 3), "uint32")}, "x has dtype uint32; it must be float32"),
         ({"x": spec((2, 0), "float32")}, "axis 1 must have length 1 or more"),
         ({"x": spec((0, 2), "float32"), "axis": 0}, "axis 0 must have length 1 or more"),
         ({"index": spec(2, "uint8")}, "index has dtype uint8; it must be int32 or int64"),

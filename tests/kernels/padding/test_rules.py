@@ -47,7 +47,7 @@ def test_unknown_mode(operator, name):
 
 
 @pytest.mark.parametrize(
-    ("operator", "name", "dtype"), [("pad", "x", "uint16"), ("pad_backward", "grad", "int32")]
+    ("operator", "name", "dtype"), [("pad", "x", "uint32"), ("pad_backward", "grad", "int32")]
 )
 def test_unlisted_dtype(operator, name, dtype):
     with refused(f"{name} has dtype {dtype}; it must be float32"):
