@@ -19,6 +19,8 @@ _TILE_PIXELS = 128
 _TILE_DEPTH = 16
 _TILE_THREADS = 256
 
+_PACKING_BLOCK_ITEMS = 4 * BLOCK  # As in packs.cuh.
+
 _PACK = 4  # Channels in a word.
 _MIN_CHANNELS = 5  # Fewer are one thread's share in `direct`, and would leave a tile all but empty.
 _MAX_DEPTH = 1 << 16  # words; `direct` can share a longer sum among blocks
@@ -131,10 +133,10 @@ def _packed_sizes(problem: BatchConv, gather: str) -> tuple[int, int]:
 def _packing(problem: BatchConv, words: int, inner: int) -> tuple[int, np.void]:
     """The blocks and the Packing for one tensor."""
     width = 1 if inner % 4 else 4
-    return ceil_div(words // width, BLOCK), struct(
-        threads=words // width,
+    return ceil_div(words // width, _PACKING_BLOCK_ITEMS), struct(
+        items=words // width,
         packs=divisor(_packs(problem)),
-        lanes=divisor(inner // width),
+        pack_items=divisor(inner // width),
         missing_channels=np.int32(-problem.in_channels % _PACK),
         wide=width > 1,
     )

@@ -18,42 +18,67 @@ __device__ __forceinline__ Quad transpose_bytes(const Quad& channels) {
 }
 
 // [outer, channels, inner] bytes to [outer, packs, inner] words, with zeros for missing channels.
+// An item is the four channels of one pack at four positions if `wide`, and otherwise at one.
 struct Packing {
-  i64 threads;
+  static constexpr int ITEMS_PER_THREAD = 4;
+
+  i64 items;
   Divisor packs;
-  Divisor lanes;  // Threads along `inner`.
+  Divisor pack_items;  // Items in one pack.
   int missing_channels;
-  bool wide;  // A thread makes four words, and not one.
+  bool wide;
 
   __device__ __forceinline__ void run(const i8* __restrict__ source, i32* __restrict__ target,
-                                      i64 thread) const {
-    if (thread >= threads) return;
-    const i64 pack = lanes.quotient(thread);
-    // Each earlier pack took four channels of the source, less those that are missing.
-    i64 first = thread + 3 * pack * u32(lanes.value);
-    int present = 4;
-    if (missing_channels) {
-      i64 outer = pack;
-      if (packs.peel(outer) == packs.value - 1) present -= missing_channels;
-      first -= outer * missing_channels * lanes.value;
-    }
+                                      u32 block) const {
+    const i64 first = i64(block) * (BLOCK * ITEMS_PER_THREAD) + threadIdx.x;
     if (wide) {
-      const Quad words = read(reinterpret_cast<const i32*>(source) + first, present);
-      store(target + 4 * thread, transpose_bytes(words));
+      pack(reinterpret_cast<const i32*>(source), target, first);
     } else {
-      target[thread] = transpose_bytes(read(source + first, present))[0];
+      pack(reinterpret_cast<const u8*>(source), target, first);
     }
   }
 
  private:
+  // T holds an item's positions of one channel.
   template <class T>
-  __device__ __forceinline__ Quad read(const T* first, int present) const {
-    Quad channels;
-    first = settled(first);
+  __device__ __forceinline__ void pack(const T* source, i32* target, i64 first) const {
+    const int left = int(min(items - first, i64(BLOCK * ITEMS_PER_THREAD)));
+    // Every load starts before any is used.
+    Quad channels[ITEMS_PER_THREAD] = {};
 #pragma unroll
-    for (int c = 0; c < 4; ++c, first += u32(lanes.value))
-      channels[c] = c == 0 || c < present ? *first : 0;
-    return channels;
+    for (int i = 0; i < ITEMS_PER_THREAD; ++i) {
+      if (i * BLOCK < left) read(channels[i], source, first + i * BLOCK);
+    }
+    target += first * sizeof(T);
+#pragma unroll
+    for (int i = 0; i < ITEMS_PER_THREAD; ++i, target += BLOCK * sizeof(T)) {
+      if (i * BLOCK >= left) return;
+      const Quad words = transpose_bytes(channels[i]);
+      if constexpr (sizeof(T) == 1) {
+        *target = words[0];
+      } else {
+        store(target, words);
+      }
+    }
+  }
+
+  template <class T>
+  __device__ __forceinline__ void read(Quad& channels, const T* source, i64 item) const {
+    const u32 pitch = u32(pack_items.value);
+    i64 pack = pack_items.quotient(item);
+    // For each earlier pack, `item` has counted one of its four channels.
+    source += item + 3 * pack * pitch;
+    if (missing_channels == 0) {
+#pragma unroll
+      for (int c = 0; c < 4; ++c) channels[c] = source[i64(pitch) * c];
+    } else {
+      const bool last = packs.peel(pack) == packs.value - 1;
+      source -= pack * missing_channels * pitch;
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+        if (!last || c < 4 - missing_channels) channels[c] = source[i64(pitch) * c];
+      }
+    }
   }
 };
 
@@ -63,8 +88,8 @@ __global__ void __launch_bounds__(BLOCK)
                   i32* __restrict__ packed_x, i32* __restrict__ packed_weight, u32 x_blocks,
                   Packing x_packing, Packing weight_packing) {
   if (blockIdx.x < x_blocks) {
-    x_packing.run(x, packed_x, i64(blockIdx.x) * BLOCK + threadIdx.x);
+    x_packing.run(x, packed_x, blockIdx.x);
   } else {
-    weight_packing.run(weight, packed_weight, i64(blockIdx.x - x_blocks) * BLOCK + threadIdx.x);
+    weight_packing.run(weight, packed_weight, blockIdx.x - x_blocks);
   }
 }
