@@ -67,7 +67,7 @@ struct Epilogue {
   T* __restrict__ y;
   const Output& output;
 
-  // `place` is a Single or a Piece.
+  // `place` is a Single or a Piece, and says where the N results lie.
   template <int N, class Place>
   __device__ __forceinline__ void finish(Vector<Sum, N> sums, const Place& place) const {
     if (bias) {

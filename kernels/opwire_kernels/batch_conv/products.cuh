@@ -33,8 +33,7 @@ class Dp4a {
   __device__ __forceinline__ void add_four_words(int first) {
     Quad pixels[4];
 #pragma unroll
-    for (int word = 0; word < 4; ++word)
-      pixels[word] = load<4>(&operands_.pixels[first + word][pixel_]);
+    for (int i = 0; i < 4; ++i) pixels[i] = load<4>(&operands_.pixels[first + i][pixel_]);
 #pragma unroll
     for (int c = 0; c < 8; ++c) {
       const Quad weights = load<4>(&operands_.weights[first >> 3][channel_ + c][first & 7]);
@@ -51,9 +50,9 @@ class Dp4a {
   i32 sums_[8][4] = {};
 };
 
-// A warp sums 32 pixels by 32 channels, as 2 by 4 fragments. Rows and words may be dealt to lanes
-// in any order, so a lane takes neighbouring pixels and neighbouring words, and loads them in
-// pairs.
+// A warp sums 2 by 4 fragments, whose rows are 16 pixels and whose columns are 8 channels.
+// Any pixel may stand for a row, and the order of a sum is free. So a lane's two rows are
+// neighbouring pixels, its two words are neighbours too, and each pair comes in one load.
 class Mma {
  public:
 #if __CUDA_ARCH__ >= 900
@@ -91,7 +90,7 @@ class Mma {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int down = i / 4, across = i % 4;
-      // Eight channels on, pixels swap places in the same way.
+      // TileSums swaps pixels alike in channels that are eight apart, so one address serves four.
       i32* first = tile.at(first_channel_ / 2 + member_, pixel(down));
       store(first + across * 8 * TILE_PIXELS, sums_[down][across]);
     }

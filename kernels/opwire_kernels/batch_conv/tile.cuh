@@ -49,8 +49,8 @@ struct alignas(16) Operands {
 struct alignas(16) TileSums {
   i32 channel_pairs[TILE_CHANNELS / 2][TILE_PIXELS][2];
 
-  // Pixels swap places to avoid bank conflicts, since with padding only one
-  // block would fit on an sm_75.
+  // Pixels swap places, within their 16, to avoid bank conflicts. Padding would do that too, but
+  // would leave an sm_75 room for only one block.
   __device__ __forceinline__ i32* at(int pair, int pixel) {
     return channel_pairs[pair][pixel ^ (pixel >> 3 & 2) ^ (pair & 3) * 4];
   }
