@@ -55,10 +55,10 @@ class Dp4a {
 // neighbouring pixels, its two words are neighbours too, and each pair comes in one load.
 class Mma {
  public:
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ == 900
   static constexpr int BLOCKS_PER_SM = 4;
 #else
-  static constexpr int BLOCKS_PER_SM = 3;  // With fewer registers, code for these cards spills.
+  static constexpr int BLOCKS_PER_SM = 3;  // With fewer registers, code for other cards spills.
 #endif
 
   __device__ __forceinline__ explicit Mma(const Operands& operands)
