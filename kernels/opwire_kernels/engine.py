@@ -25,6 +25,7 @@ class Plan:
     scratch: tuple[TensorSpec, ...]
     workspace: int
     empty: bool
+    work: int
     pace: Pace = dataclasses.field(compare=False)
 
     @property
@@ -72,6 +73,8 @@ class Engine(Generic[Tensor]):
         chosen = _choose(candidates, options.algorithm)
         usable = tuple(name for name, found in candidates.items() if found.objection is None)
         tensors = filter(None, (*inputs, *problem.outputs))
+        # An empty batch leaves only zeros to write, but a filter's gradient may be many of them.
+        work = sum(tensor.size for tensor in problem.outputs) if empty else problem.work
         return Plan(
             operator,
             problem,
@@ -81,7 +84,8 @@ class Engine(Generic[Tensor]):
             chosen.scratch,
             chosen.workspace,
             empty,
-            Pace(problem.work, sum(tensor.nbytes for tensor in tensors)),
+            work,
+            Pace(work, sum(tensor.nbytes for tensor in tensors)),
         )
 
     def queue(

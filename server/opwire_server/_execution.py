@@ -145,13 +145,15 @@ class Execution:
                 self._check_step(step, its_checks)
             results.extend(read() for read in reads)
 
+        def book(seconds: float) -> None:
+            call.device_seconds += seconds
+
         call, start = self._call, time.monotonic()
-        job = Job(call.caller, work, collect, call.deadline)
+        job = Job(call.caller, work, collect, call.deadline, book)
         try:
             await self._machinery.launcher.run(job)
         finally:
             reads.clear()  # On a CPU they hold the tensors.
-            call.device_seconds += job.device_seconds
             call.queue_seconds += time.monotonic() - start - job.device_seconds
         call.received_bytes += sum(map(len, data))
         call.sent_bytes += sum(map(len, results))

@@ -21,12 +21,17 @@ class Job:
         work: Callable[[Checkpoint], None],
         collect: Callable[[], None],
         deadline: float | None,
+        on_turn: Callable[[float], None],
     ) -> None:
-        """`work` queues it all. If that succeeds, `collect` follows once the device has done it."""
+        """`work` queues it all. If that succeeds, `collect` follows once the device has done it.
+
+        `on_turn` is told the seconds that each turn took, on one of the launcher's threads.
+        """
         self.account = account
         self.work = work
         self.collect = collect
         self.deadline = deadline
+        self.on_turn = on_turn
         self.since = time.monotonic()
         self.device_seconds = 0.0
         self.cancelled = False

@@ -217,6 +217,7 @@ class Launcher:
         seconds = 0.0
         try:
             seconds = turn.wait()
+            job.on_turn(seconds)
             if is_last and not job.cancelled:
                 job.collect()
         except Exception as failure:

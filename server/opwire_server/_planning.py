@@ -63,7 +63,7 @@ class ProgramPlan:
 
     @cached_property
     def work(self) -> int:
-        return sum(step.plan.problem.work for step in self.steps if not step.plan.empty)
+        return sum(step.plan.work for step in self.steps)
 
     @cached_property
     def peak(self) -> Memory:

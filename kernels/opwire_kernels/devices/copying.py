@@ -6,15 +6,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from opwire_kernels.devices.cpu import CpuRun
+from opwire_kernels.devices.cpu import SMALL_BYTES, CpuRun
 from opwire_kernels.tensors import Array
-
-_SMALL_BYTES = 1 << 20  # Copied before another thread could wake.
 
 
 def copy(cpu: CpuRun, target: Array, source: Array) -> None:
     """Both arrays have one shape and dtype."""
-    if source.nbytes <= _SMALL_BYTES:
+    if source.nbytes <= SMALL_BYTES:
         target[...] = source
         return
     flat_target, flat_source = target.reshape(-1), source.reshape(-1)

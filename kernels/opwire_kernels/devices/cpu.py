@@ -2,8 +2,8 @@
 
 import contextlib
 import ctypes
-import operator
 import platform
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -23,11 +23,18 @@ from opwire_kernels.tensors import Array, TensorSpec, ceil_div
 # tasks with one worker number run at once, so it can index per-thread workspace.
 Task: TypeAlias = Callable[[int, int, int], object]
 
+SMALL_BYTES = 1 << 20  # Filled or copied before another thread could wake.
+
 _CACHE_LINE = 64
 _MIN_ALIGNED_BYTES = 64 << 10  # Smaller tensors gain less from a whole line than aligning costs.
 _MIN_THREADED_WORK = 1 << 17  # Below this, waking a thread costs more than it saves.
 _MAX_PIECE_WORK = 1 << 23
 _PIECES_PER_THREAD = 2
+# Far less than a slice, since denormal values can make the next piece a hundred times as dear.
+_PIECE_SECONDS = 0.0005
+_MOST_GROWTH = 8  # From one piece to the next.
+_REMEMBERED_LOOPS = 32  # Of one plan.
+_NO_LIMIT = contextlib.nullcontext()
 
 
 class CpuDevice(Device[Array]):
@@ -61,7 +68,8 @@ class CpuDevice(Device[Array]):
     def running(
         self, target: Target, checkpoint: Callable[[], None], pace: Pace | None = None
     ) -> contextlib.nullcontext["CpuRun"]:
-        return contextlib.nullcontext(CpuRun(target, self._pool, self._blas, checkpoint))
+        run = CpuRun(target, self._pool, self._blas, checkpoint, pace or Pace())
+        return contextlib.nullcontext(run)
 
     def release_idle_memory(self) -> None:
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
@@ -80,56 +88,94 @@ class CpuRun:
         pool: ThreadPoolExecutor,
         blas: ThreadpoolController,
         checkpoint: Callable[[], None],
+        pace: Pace,
     ) -> None:
         self.target = target
         self._pool = pool
         self._blas = blas
         self._checkpoint = checkpoint
+        self._piece_lengths = pace.piece_lengths
         self._slice_end = time.monotonic() + SLICE_SECONDS
 
     def zero(self, tensor: Array) -> None:
-        tensor.fill(0)
+        """The tensor is dense."""
+        if tensor.nbytes <= SMALL_BYTES:
+            tensor.fill(0)
+            return
+        flat = tensor.reshape(-1).view(np.uint8)
+        self.parallel(lambda _, start, stop: flat[start:stop].fill(0), flat.size, flat.size)
 
     def parallel(
         self, task: Task, items: int, work: int, *, workers: int | None = None, blas: bool = False
     ) -> None:
         """Spreads `items`, which cost `work` in all, over the threads or the first `workers`.
 
-        The device is offered to other calls between pieces, so one item should be short. With
-        `blas`, NumPy's matrix products stay on the thread that calls them.
+        The device is offered to other calls between pieces, whose lengths follow the clock. So an
+        item should be short, items should cost about the same, and results must not depend on
+        where a piece ends. With `blas`, NumPy's matrix products stay on the thread that calls them.
         """
-        if work < _MIN_THREADED_WORK and not blas:
-            task(0, 0, items)
-            self._pause_if_due()
-            return
         workers = min(workers or self.target.threads, items) if work >= _MIN_THREADED_WORK else 1
         spread = workers * _PIECES_PER_THREAD if workers > 1 else 1
-        step = max(1, ceil_div(items, max(spread, ceil_div(work, _MAX_PIECE_WORK))))
-        starts = iter(range(0, items, step))
+        longest = ceil_div(items, max(spread, ceil_div(work, _MAX_PIECE_WORK)))
+        loop = getattr(task, "__code__", None), items, work
+        pieces = _Pieces(task, items, self._piece_lengths.get(loop, 1), longest)
+        while pieces.next_item < items:
+            self.pause_if_due()
+            with self._blas.limit(limits=1) if blas else _NO_LIMIT:
+                self._on_workers(pieces, workers)
+        if loop in self._piece_lengths or len(self._piece_lengths) < _REMEMBERED_LOOPS:
+            self._piece_lengths[loop] = pieces.length
 
-        def take_pieces(worker: int) -> None:
-            for start in starts:
-                task(worker, start, min(start + step, items))
-                if time.monotonic() > self._slice_end:
-                    return
-
-        while operator.length_hint(starts):
-            self._pause_if_due()
-            with self._blas.limit(limits=1) if blas else contextlib.nullcontext():
-                self._on_workers(take_pieces, workers)
-
-    def _pause_if_due(self) -> None:
+    def pause_if_due(self) -> None:
+        """Offers the device to other calls, if this one has had its slice. Not for tasks."""
         if time.monotonic() > self._slice_end:
             self._checkpoint()
             self._slice_end = time.monotonic() + SLICE_SECONDS
 
-    def _on_workers(self, function: Callable[[int], None], workers: int) -> None:
-        others = [self._pool.submit(function, worker) for worker in range(1, workers)]
+    def _on_workers(self, pieces: "_Pieces", workers: int) -> None:
+        if workers == 1:
+            pieces.run_until(self._slice_end, 0)
+            return
+        others = [
+            self._pool.submit(pieces.run_until, self._slice_end, worker)
+            for worker in range(1, workers)
+        ]
         try:
-            function(0)
+            pieces.run_until(self._slice_end, 0)
         finally:
             started = [other for other in others if not other.cancel()]
             if started:
                 wait(started)
         for other in started:
             other.result()
+
+
+class _Pieces:
+    """Deals out the items of one loop, in pieces that take about _PIECE_SECONDS."""
+
+    def __init__(self, task: Task, items: int, length: int, longest: int) -> None:
+        self.next_item = 0
+        self.length = length
+        self._task, self._items, self._longest = task, items, longest
+        self._lock = threading.Lock()
+
+    def run_until(self, end: float, worker: int) -> None:
+        # The thread's own time, so that a wait for a core or for the GIL does not shorten pieces.
+        before = time.thread_time()
+        while True:
+            with self._lock:
+                start = self.next_item
+                stop = self.next_item = min(start + min(self.length, self._longest), self._items)
+            if start == stop:
+                return
+            self._task(worker, start, stop)
+            after = time.thread_time()
+            self._learn(stop - start, after - before)
+            before = after
+            if time.monotonic() > end:
+                return
+
+    def _learn(self, items: int, seconds: float) -> None:
+        fitting = int(items * _PIECE_SECONDS / max(seconds, _PIECE_SECONDS / _MOST_GROWTH))
+        # A quick piece never shortens the next: it may be the few items at the loop's end.
+        self.length = max(fitting, 1 if seconds > _PIECE_SECONDS else self.length)

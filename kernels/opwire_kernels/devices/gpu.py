@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeAlias
 
@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from opwire_kernels.algorithms import Target
 from opwire_kernels.devices.base import Check, Device
 from opwire_kernels.devices.kernel import Kernel, by_value
-from opwire_kernels.devices.turns import SLICE_SECONDS, Pace
+from opwire_kernels.devices.turns import SLICE_SECONDS, WORK_PER_BYTE, Pace
 from opwire_kernels.tensors import Array, DType, Shape, TensorSpec, bits_dtype, ceil_div
 
 Dimensions: TypeAlias = tuple[int, int, int]
@@ -27,6 +27,7 @@ MAX_CACHED_BYTES = 1 << 20  # In the tables of one key of `GpuRun.cached`.
 
 _CACHE_BYTES = 32 << 20
 _CACHE_ENTRIES = 256
+_PIECE_BYTES = 512 << 20  # Of one fill or copy: a small card takes 2 to 4 ms.
 _LAUNCHES_PER_SLICE = 4  # So that a turn, which ends after a launch, overruns by little.
 _MOST_LAUNCHES_PER_SLICE_WORK = 1024  # Smaller launches would cost more than their work.
 
@@ -206,7 +207,8 @@ class GpuRun:
 
     def fill(self, tensor: GpuTensor, byte: int) -> None:
         if tensor.size:
-            self._gpu.fill(tensor, byte)
+            for (piece,) in self._pieces(tensor):
+                self._gpu.fill(piece, byte)
 
     def zero(self, tensor: GpuTensor) -> None:
         self.fill(tensor, 0)
@@ -214,7 +216,8 @@ class GpuRun:
     def copy(self, target: GpuTensor, source: GpuTensor) -> None:
         if target.nbytes != source.nbytes:
             raise ValueError(f"cannot copy {source.nbytes} bytes into {target.nbytes}")
-        self._gpu.copy(target, source)
+        for pieces in self._pieces(target, source):
+            self._gpu.copy(*pieces)
 
     def gemm(self, product: Gemm) -> None:
         sizes = (product.m, product.n, product.k, product.batch)
@@ -237,6 +240,17 @@ class GpuRun:
         if 2 * self._work_since_checkpoint >= self._launch_work:
             self._work_since_checkpoint = 0
             self._checkpoint()
+
+    def _pieces(self, *tensors: GpuTensor) -> Iterator[tuple[GpuTensor, ...]]:
+        """Cuts tensors of one size alike, and accounts for moving each piece of a large one."""
+        total = tensors[0].nbytes
+        if total <= _PIECE_BYTES:
+            yield tensors
+            return
+        for start in range(0, total, _PIECE_BYTES):
+            size = min(_PIECE_BYTES, total - start)
+            yield tuple(tensor.view(np.uint8).at(start).first(size) for tensor in tensors)
+            self.account(int(len(tensors) * size * WORK_PER_BYTE / self._pace.cost))
 
     @property
     def _launch_work(self) -> int:

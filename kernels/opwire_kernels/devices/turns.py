@@ -5,12 +5,13 @@ and hears later what that really took.
 """
 
 import time
+from collections.abc import Hashable
 from typing import Any, Protocol
 
 # How long an operator may hold the device before it offers it to others.
 SLICE_SECONDS = 0.02
 
-_WORK_PER_BYTE = 6  # A small card does about so many multiply-adds while it moves a byte.
+WORK_PER_BYTE = 6  # A small card does about so many multiply-adds while it moves a byte.
 # One measurement moves a guess at most so far, since it may include a stall of the host.
 _MOST_SPEED_UP, _MOST_SLOW_DOWN = 4, 16
 _LEAST_COST = 1 / 1024
@@ -46,7 +47,9 @@ class Pace:
 
     def __init__(self, work: int = 1, moved_bytes: int = 0) -> None:
         self.work = max(work, 1)
-        self.cost = 1 + _WORK_PER_BYTE * moved_bytes / self.work
+        self.cost = 1 + WORK_PER_BYTE * moved_bytes / self.work
+        # A CPU learns this instead: for each loop, how many items made a good piece last time.
+        self.piece_lengths: dict[Hashable, int] = {}
 
 
 class Turn:
