@@ -1,0 +1,86 @@
+"""How long one call keeps a device between two checkpoints: timed on a CPU, counted on a GPU."""
+
+import contextlib
+import multiprocessing
+import signal
+import time
+from dataclasses import dataclass
+
+from opwire_kernels.algorithms import Options
+from opwire_kernels.engine import Engine
+from tests.stress.counting_gpu import CountingGpu, CutOffError
+
+HUNG_SECONDS = 3  # A hold is not measured beyond this.
+_MOST_GPU_CHECKPOINTS = 100
+
+
+@dataclass(frozen=True)
+class Timing:
+    longest_hold: float
+    seconds: float  # In all, until it ended or was cut off.
+
+
+def plans(engine, call):
+    """One for each algorithm that accepts the call."""
+    inputs, parameters = call.split()
+    for name in engine.plan(call.operator, inputs, parameters, Options()).usable_algorithms:
+        yield engine.plan(call.operator, inputs, parameters, Options(algorithm=name))
+
+
+def time_on_cpu(engine, plan, inputs, most_seconds):
+    """In CPU time, which a busy machine does not stretch. The device must have one thread.
+
+    A forked process runs the call, since nothing else can stop a kernel that never pauses.
+    """
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=_time, args=(engine, plan, inputs, most_seconds, sender))
+    child.start()
+    child.join()
+    if child.exitcode == -signal.SIGPROF:
+        return Timing(HUNG_SECONDS, HUNG_SECONDS)
+    if child.exitcode:
+        raise RuntimeError(f"{plan.algorithm_name} ended with {child.exitcode} on {plan.problem}")
+    return receiver.recv()
+
+
+def _time(engine, plan, inputs, most_seconds, sender):
+    start, holds = time.process_time(), []
+    resumed = time.thread_time()
+
+    def checkpoint():
+        nonlocal resumed
+        holds.append(time.thread_time() - resumed)
+        if time.process_time() - start > most_seconds:
+            raise CutOffError
+        signal.setitimer(signal.ITIMER_PROF, HUNG_SECONDS)
+        resumed = time.thread_time()
+
+    with contextlib.suppress(CutOffError):
+        checkpoint()
+        results = engine.queue(plan, inputs, checkpoint, [])
+        checkpoint()
+        del results
+    sender.send(Timing(max(holds), time.process_time() - start))
+
+
+def count_on_gpu(call):
+    """Yields each of the GPU's own algorithms by name, with its `counting_gpu.Most`."""
+    for plan in plans(Engine(CountingGpu()), call):
+        if plan.algorithm is not None:
+            yield plan.algorithm_name, _count(plan, call.split()[0])
+
+
+def _count(plan, specs):
+    gpu, checkpoints = CountingGpu(), iter(range(_MOST_GPU_CHECKPOINTS))
+
+    def checkpoint():
+        gpu.checkpoint()
+        if next(checkpoints, None) is None:
+            raise CutOffError
+
+    inputs = [tensor and gpu.allocate(tensor) for tensor in specs]
+    with contextlib.suppress(CutOffError):
+        Engine(gpu).queue(plan, inputs, checkpoint, [])
+        checkpoint()
+    return gpu.most
