@@ -1,9 +1,10 @@
 """Plans and runs single operators on one device."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import Any, Generic, TypeAlias
 
 from opwire_kernels import families, naive
 from opwire_kernels.algorithms import DEFAULT_WORKSPACE_BUDGET, Algorithm, Options, Target
@@ -13,6 +14,10 @@ from opwire_kernels.devices.turns import Pace
 from opwire_kernels.errors import NoAlgorithmError, RejectedError
 from opwire_kernels.operators import Operator, Problem
 from opwire_kernels.tensors import Array, TensorSpec
+
+# Runs a function on another thread while other calls have the device, and returns its result. The
+# function is given another, which raises once the call is not wanted any more.
+Aside: TypeAlias = Callable[[Callable[[Callable[[], None]], Any]], Any]
 
 
 @dataclass(frozen=True)
@@ -94,16 +99,18 @@ class Engine(Generic[Tensor]):
         inputs: Sequence[Tensor | None],
         checkpoint: Callable[[], None],
         checks: list[Check],
+        aside: Aside | None = None,
     ) -> tuple[Tensor, ...]:
         """Does not wait for the device. The caller may still release any tensor at once.
 
         `checkpoint` is called between slices of a long operator. It may block while others use the
         device, or raise to abandon the call. The results count only once the caller has made the
-        checks that this adds to the list.
+        checks that this adds to the list. The reference cannot pause, so it goes to `aside`.
         """
         device = self.device
         if plan.algorithm is None and not plan.empty:
-            return naive.run(device, plan.operator, plan.problem, inputs)
+            reference = functools.partial(naive.run, device, plan.operator, plan.problem, inputs)
+            return aside(reference) if aside else reference(None)
         outputs = tuple(map(device.allocate, plan.problem.outputs))
         scratch = tuple(map(device.allocate, plan.scratch))
         with device.running(plan.target, checkpoint, plan.pace) as run:

@@ -1,6 +1,8 @@
 """The NumPy reference as an algorithm: it runs on the host, when pinned, on small inputs."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any
 
 from opwire_kernels.devices.base import Device
@@ -28,7 +30,25 @@ def objection(problem: Problem, inputs: Sequence[TensorSpec | None]) -> str | No
 
 
 def run(
-    device: Device[Any], operator: Operator, problem: Problem, inputs: Sequence[Any]
+    device: Device[Any],
+    operator: Operator,
+    problem: Problem,
+    inputs: Sequence[Any],
+    raise_if_unwanted: Callable[[], None] | None,
 ) -> tuple[Any, ...]:
+    """References have no checkpoints, so `raise_if_unwanted` is called before each line of one."""
+
+    def trace(frame: FrameType, event: str, argument: Any) -> Any:
+        if raise_if_unwanted and frame.f_globals.get("__name__", "").endswith(".reference"):
+            raise_if_unwanted()
+            return sys.gettrace()  # This function. Its name would make a cycle that holds the job.
+        return None
+
     arrays = [None if tensor is None else device.to_host(tensor) for tensor in inputs]
-    return tuple(device.from_host(result) for result in operator.expected(problem, arrays))
+    earlier = sys.gettrace()
+    sys.settrace(trace if raise_if_unwanted else earlier)
+    try:
+        results = operator.expected(problem, arrays)
+    finally:
+        sys.settrace(earlier)
+    return tuple(map(device.from_host, results))

@@ -7,11 +7,14 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from opwire._wire import framing, messages
 from opwire._wire.status import Reason
 from opwire_kernels.devices.base import Check
 from opwire_kernels.engine import Engine
 from opwire_kernels.errors import KernelError, RejectedError
+from opwire_kernels.tensors import Array
 from opwire_server import _requests as requests
 from opwire_server._admission import Admission, Claim
 from opwire_server._calls import Call
@@ -126,16 +129,19 @@ class Execution:
         checks: list[tuple[Step, list[Check]]] = []
         reads: list[Callable[[], memoryview]] = []
         results: list[memoryview] = []
+        # A CPU gives views. A GPU copies, which for large results would hold up the launcher.
+        read_at_once = whole_results and (
+            self._device.kind == "cpu" or self.plan.download_bytes <= framing.MAX_INLINE_BYTES
+        )
 
         def work(checkpoint: Checkpoint) -> None:
-            for name, payload in zip(self.plan.uploads, data, strict=False):
-                self._device.write(self._allocate(name), 0, payload)
+            self._write_inputs(data, checkpoint)
             for position, step in enumerate(self.plan.steps):
                 if position:
                     checkpoint()
                 checks.append((step, self._queue_step(step, checkpoint)))
             tensors = [self._values[name] for name in self.plan.downloads]
-            if whole_results:
+            if read_at_once:
                 reads.extend(map(self._device.read_later, tensors))
             else:
                 self._download = self._device.download(tensors, framing.CHUNK_BYTES)
@@ -155,6 +161,8 @@ class Execution:
         finally:
             reads.clear()  # On a CPU they hold the tensors.
             call.queue_seconds += time.monotonic() - start - job.device_seconds
+        if whole_results and not read_at_once:
+            results += [await self._download_whole(name) for name in self.plan.downloads]
         call.received_bytes += sum(map(len, data))
         call.sent_bytes += sum(map(len, results))
         return results
@@ -227,6 +235,29 @@ class Execution:
         self._values[name] = self._device.allocate(self.plan.specs[name])
         return self._values[name]
 
+    def _write_inputs(self, data: Sequence[memoryview], checkpoint: Checkpoint) -> None:
+        since_checkpoint = 0
+        for name, payload in zip(self.plan.uploads, data, strict=False):
+            tensor = self._allocate(name)
+            for offset in range(0, len(payload), framing.MAX_INLINE_BYTES):
+                piece = payload[offset : offset + framing.MAX_INLINE_BYTES]
+                self._device.write(tensor, offset, piece)
+                since_checkpoint += len(piece)
+                if since_checkpoint >= framing.MAX_INLINE_BYTES:
+                    since_checkpoint = 0
+                    checkpoint()
+
+    async def _download_whole(self, name: str) -> memoryview:
+        whole, filled = np.empty(self.plan.specs[name].nbytes, np.uint8), 0
+        while filled < whole.size:
+            filled += await self._copy(self._download_into, whole[filled:])
+        return whole.data
+
+    def _download_into(self, room: Array) -> int:
+        chunk = np.frombuffer(self._next_chunk(), np.uint8)
+        room[: chunk.size] = chunk
+        return chunk.size
+
     def _start_upload(self, name: str) -> None:
         self._upload = self._device.upload(self._allocate(name))
 
@@ -240,8 +271,9 @@ class Execution:
     def _queue_step(self, step: Step, checkpoint: Checkpoint) -> list[Check]:
         inputs = [None if name is None else self._values[name] for name in step.node.inputs]
         checks: list[Check] = []
+        engine, aside = self._machinery.engine, self._machinery.launcher.aside
         try:
-            outputs = self._machinery.engine.queue(step.plan, inputs, checkpoint, checks)
+            outputs = engine.queue(step.plan, inputs, checkpoint, checks, aside)
         except KernelError as error:
             raise self._failure_of(step, error) from error
         self._values.update(zip(step.node.outputs, outputs, strict=True))

@@ -13,6 +13,8 @@ import contextlib
 import contextvars
 import threading
 import time
+import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from greenlet import getcurrent, greenlet
@@ -21,7 +23,7 @@ from opwire._wire.status import Reason
 from opwire_kernels.devices.base import Device
 from opwire_kernels.devices.turns import SLICE_SECONDS, Mark, Turn
 from opwire_server._errors import CallError
-from opwire_server._jobs import Job, next_job
+from opwire_server._jobs import Checkpoint, Errand, Job, next_job
 from opwire_server._ledger import Account
 
 # Queued work cannot be overtaken or taken back, so there is little of it: one turn that runs and
@@ -51,6 +53,10 @@ class Launcher:
         self._spare_greenlet: Any = None  # A new one maps memory: a tenth of a small call's time.
         self._stopping = self._stopped = False
         self._unfinished: set[Job] = set()
+        self._errands = 0
+        self._errand_turns: weakref.WeakKeyDictionary[Account, threading.Lock] = (
+            weakref.WeakKeyDictionary()
+        )
         self._has_collector = device.kind != "cpu"  # A CPU has done a turn's work when it ends.
         self._threads = [threading.Thread(target=self._serve, name="opwire-launcher", daemon=True)]
         if self._has_collector:
@@ -73,10 +79,7 @@ class Launcher:
             raise _device_hung()
         self._unfinished.add(job)
         with self._changed:
-            if job.account not in self._queues:  # Time spent idle earns no credit.
-                job.account.device_clock = max(job.account.device_clock, self._clock)
-            self._enqueue(job)
-            self._changed.notify()
+            self._arrive(job)
         try:
             await job.finished.wait()
         except asyncio.CancelledError:
@@ -95,6 +98,15 @@ class Launcher:
             finally:
                 del failure
 
+    def aside(self, function: Callable[[Checkpoint], Any]) -> Any:
+        """For the job whose turn it is: gives up the device until another thread has run this."""
+        job = self._job
+        assert job is not None
+        errand = job.errand = Errand(function)
+        getcurrent().parent.switch(False)
+        job.errand = None
+        return errand.outcome()
+
     def give_up(self) -> None:
         """Fails every job, since the one on the device will never return."""
         self.stuck = True
@@ -109,6 +121,29 @@ class Launcher:
             self._changed.notify()
         for thread in () if self.stuck else self._threads:
             thread.join()
+
+    def _arrive(self, job: Job) -> None:
+        if job.account not in self._queues:  # Time spent idle earns no credit.
+            job.account.device_clock = max(job.account.device_clock, self._clock)
+        self._enqueue(job)
+        self._changed.notify()
+
+    def _start_errand(self, job: Job, errand: Errand) -> None:
+        tenants_turn = self._errand_turns.setdefault(job.account, threading.Lock())
+
+        def run() -> None:
+            errand.run(job, tenants_turn)
+            with self._changed:
+                self._errands -= 1
+                self._arrive(job)
+
+        try:
+            threading.Thread(target=run, name="opwire-errand", daemon=True).start()
+        except RuntimeError as failure:  # The system has no thread to spare.
+            errand.failure = failure
+            self._enqueue(job)
+        else:
+            self._errands += 1
 
     def _enqueue(self, job: Job) -> None:
         self._queues.setdefault(job.account, []).append(job)
@@ -125,7 +160,9 @@ class Launcher:
 
     def _take_turn(self) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: self._has_room() if self._queues else self._stopping)
+            self._changed.wait_for(
+                lambda: self._has_room() if self._queues else self._stopping and not self._errands
+            )
             if not self._queues:
                 return False
             job = self._choose()
@@ -137,7 +174,9 @@ class Launcher:
         self._device.turn = self._last_checkpoint = None
         with self._changed:
             self._book(job, turn.expected_seconds)  # Until the real time is known.
-            if not is_last:
+            if job.errand is not None:
+                self._start_errand(job, job.errand)
+            elif not is_last:
                 self._enqueue(job)
             self._on_device.append(_Queued(job, turn, is_last, self._turn_start))
             self._queued.notify()

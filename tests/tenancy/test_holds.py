@@ -1,18 +1,26 @@
 """No call holds the device. These count pieces and checkpoints, by a clock of their own."""
 
+import collections
+import dataclasses
+import threading
+import time
 import types
 
 import numpy as np
 import pytest
 
+import opwire
 from opwire_kernels.algorithms import Options, Target
 from opwire_kernels.devices import copying, cpu
 from opwire_kernels.devices.turns import Pace
 from opwire_kernels.engine import Engine
 from opwire_kernels.tensors import spec
+from tests.emulator.device import EmulatedGpu
+from tests.inference.raw_client import RawClient
 from tests.stress.counting_gpu import CountingGpu
 from tests.support.servers import wait_until
-from tests.tenancy.wire import MIB
+from tests.tenancy.team import token
+from tests.tenancy.wire import MIB, grow, outcome
 
 
 class Loop:
@@ -80,7 +88,7 @@ def test_the_zeros_of_an_empty_batch_count_as_work(lab):
     lab.start(work_limit=1000)
     ann = lab.client("ann")
     assert not ann.deform_conv2d_backward_filter(mask=None, **empty_batch((40, 25, 1, 1))).any()
-    with pytest.raises(Exception, match=r"needs 1\.04e\+03 units of work"):
+    with pytest.raises(opwire.Error, match=r"needs 1\.04e\+03 units of work"):
         ann.deform_conv2d_backward_filter(mask=None, **empty_batch((40, 26, 1, 1)))
 
 
@@ -131,3 +139,101 @@ def test_a_running_call_knows_its_device_time(lab, every_piece_a_slice, monkeypa
     graph.run(graph.pad(graph.pad(np.ones(4, np.uint8), [(1, 1)]), [(1, 1)]))
     wait_until(lambda: len(seen) == 2)
     assert seen[0] < seen[1] < calls[0].device_seconds
+
+
+def test_many_tiny_launches_come_to_a_checkpoint():
+    gpu = CountingGpu()
+    with gpu.running(Target(), gpu.checkpoint) as run:
+        for _ in range(1000):
+            run.launch_in_slices(None, 1, 32, 1)
+    gpu.checkpoint()
+    assert gpu.most.launches <= 64
+
+
+class EndlessReference:
+    """Makes the reference of `cast` go on until it is let go."""
+
+    def __init__(self, lab, monkeypatch):
+        self.started, self.let_go = [], threading.Event()
+        operators = lab.server.pipeline.engine.operators
+        # The engine knows a reference's lines by the name of their module.
+        scope = {"__name__": "endless.reference", "time": time}
+        endless = types.FunctionType(self._endless.__code__, scope)
+        cast = dataclasses.replace(operators["cast"], reference=lambda _, x: endless(self, x))
+        monkeypatch.setitem(operators, "cast", cast)
+        self._lab = lab
+
+    def _endless(self, x):
+        self.started.append(x.size)
+        while not self.let_go.is_set():
+            time.sleep(0.005)
+        return x
+
+    def call(self, tenant, length, **options):
+        client = self._lab.client(tenant).with_options(algorithm={"cast": "naive"}, **options)
+        return self._lab.pool.submit(client.cast, np.ones(length, np.float32), "float32")
+
+
+@pytest.fixture
+def endless(lab, monkeypatch):
+    lab.start()
+    reference = EndlessReference(lab, monkeypatch)
+    yield reference
+    reference.let_go.set()
+
+
+def test_others_are_served_while_a_reference_runs_and_its_memory_stays_counted(lab, endless):
+    slow = endless.call("ann", 1000)
+    wait_until(lambda: endless.started)
+    assert outcome(lab.wire("bob").future("Execute", grow(100), timeout=20)) == "OK"
+    assert lab.client("ann").info().memory_used >= 48 * 2000
+    endless.let_go.set()
+    assert slow.result().sum() == 1000
+    lab.assert_nothing_held()
+
+
+def test_a_tenant_runs_one_reference_at_a_time_and_holds_up_nobody_elses(lab, endless):
+    calls = [endless.call("ann", 10), endless.call("ann", 10)]
+    wait_until(lambda: lab.server.pipeline.launcher._errands == 2)
+    calls.append(endless.call("bob", 20))
+    wait_until(lambda: len(endless.started) >= 2)
+    assert sorted(endless.started) == [10, 20]
+    endless.let_go.set()
+    assert [call.result().sum() for call in calls] == [10, 10, 20]
+
+
+def test_a_timeout_stops_a_reference_and_one_that_waits_behind_it(lab, endless):
+    for call in [endless.call("ann", 10, timeout=1), endless.call("ann", 10, timeout=1)]:
+        with pytest.raises(opwire.DeadlineExceeded):
+            call.result()
+    wait_until(lambda: not lab.server.pipeline.launcher._unfinished)
+    lab.assert_nothing_held()
+
+
+class CopyNotingGpu(EmulatedGpu):
+    """Notes how many bytes the launcher copies in each turn."""
+
+    def __init__(self):
+        super().__init__()
+        self.copied = collections.Counter()
+
+    def write(self, tensor, offset, data):
+        self._note(len(data))
+        super().write(tensor, offset, data)
+
+    def read(self, tensor, offset, size):
+        self._note(size)
+        return super().read(tensor, offset, size)
+
+    def _note(self, size):
+        if threading.current_thread().name == "opwire-launcher":
+            self.copied[self.turn] += size
+
+
+def test_the_launcher_copies_little_of_a_large_open_inference_call_in_one_turn(lab, monkeypatch):
+    monkeypatch.setattr("opwire_server._launcher.SLICE_SECONDS", -1)
+    lab.start(device=CopyNotingGpu(), inference_listen="127.0.0.1:0")
+    x = np.arange(4 * MIB + 5, dtype=np.int32)
+    with RawClient(lab.server, token("ann")) as client:
+        np.testing.assert_array_equal(client.infer("pad", x=x, pad_width=[[0, 0]])["y"], x)
+    assert max(lab.device.copied.values()) <= 4 * MIB

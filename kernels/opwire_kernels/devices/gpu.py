@@ -30,6 +30,7 @@ _CACHE_ENTRIES = 256
 _PIECE_BYTES = 512 << 20  # Of one fill or copy: a small card takes 2 to 4 ms.
 _LAUNCHES_PER_SLICE = 4  # So that a turn, which ends after a launch, overruns by little.
 _MOST_LAUNCHES_PER_SLICE_WORK = 1024  # Smaller launches would cost more than their work.
+_MOST_LAUNCHES_PER_CHECKPOINT = 64  # However little they do, each takes the host some microseconds.
 
 
 class Allocation(Protocol):
@@ -150,7 +151,7 @@ class GpuRun:
         self._checkpoint = checkpoint
         self._pace = pace
         self._accounted = False
-        self._work_since_checkpoint = 0
+        self._work_since_checkpoint = self._launches_since_checkpoint = 0
 
     def __enter__(self) -> Self:
         return self
@@ -169,6 +170,7 @@ class GpuRun:
     ) -> None:
         values = [by_value(argument) for argument in arguments]
         self._gpu.launch(kernel, _dimensions(grid), _dimensions(block), values, shared)
+        self._launches_since_checkpoint += 1
 
     def launch_over(self, kernel: Kernel, threads: int, *arguments: Any) -> None:
         """At least `threads` threads, in blocks of BLOCK along x, which no tensor can outgrow."""
@@ -237,8 +239,11 @@ class GpuRun:
         self._accounted = True
         self._expect(work)
         self._work_since_checkpoint += work
-        if 2 * self._work_since_checkpoint >= self._launch_work:
-            self._work_since_checkpoint = 0
+        if (
+            2 * self._work_since_checkpoint >= self._launch_work
+            or self._launches_since_checkpoint >= _MOST_LAUNCHES_PER_CHECKPOINT
+        ):
+            self._work_since_checkpoint = self._launches_since_checkpoint = 0
             self._checkpoint()
 
     def _pieces(self, *tensors: GpuTensor) -> Iterator[tuple[GpuTensor, ...]]:
