@@ -2,11 +2,12 @@
 
 # ruff: noqa: N818 - the classes are named after gRPC's status codes
 
+import re
 from typing import Any
 
 import grpc
 
-from opwire._wire.status import error_info
+from opwire._wire.status import read_trailer
 
 
 class Error(Exception):
@@ -72,15 +73,65 @@ _ADVICE: dict[type[Error], str] = {
     DeadlineExceeded: "the call to {address} did not finish within its timeout",
     Unimplemented: "what answers at {address} is not an opwire server, or is too old for this call",
 }
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+
+# gRPC tells of a proxy's doings only in the text of its error.
+_HTTP_STATUS = re.compile(r"http2 header with status: (\d+)")
+_CUT_SHORT = re.compile(r"RST_STREAM|END_STREAM|^Stream removed$")
+_NO_HTTP_2 = re.compile(r"http1\.x server|NO_APPLICATION_PROTOCOL|selected ALPN")
+
+_CHECK_ROUTE = (
+    "Check that `opwire-server` runs, and that the proxy sends every path to it over HTTP/2 "
+    "(nginx: grpc_pass; haproxy: proto h2)"
+)
+_CHECK_ACCESS = "Check the proxy's own access rules"
+_RAISE_SIZE = "its limit on a request's size (nginx: client_max_body_size 0)"
+_RAISE_RATE = "its limit on requests (nginx: limit_req, limit_conn; haproxy: http-request deny)"
+_RAISE_TIMEOUTS = (
+    "its timeouts (nginx: grpc_read_timeout, grpc_send_timeout, client_body_timeout; "
+    "haproxy: timeout server, timeout client)"
+)
+_PROXY_STATUSES: dict[int, tuple[type[Error], str]] = {
+    401: (Unauthenticated, _CHECK_ACCESS),
+    403: (Unauthenticated, _CHECK_ACCESS),
+    404: (Unimplemented, _CHECK_ROUTE),
+    408: (Unavailable, f"Raise {_RAISE_TIMEOUTS}"),
+    413: (ResourceExhausted, f"Lift {_RAISE_SIZE}"),
+    429: (Unavailable, f"Call less often, or raise {_RAISE_RATE}"),
+    503: (Unavailable, f"{_CHECK_ROUTE}, or raise {_RAISE_RATE}"),
+    504: (Unavailable, f"Raise {_RAISE_TIMEOUTS}"),
+}
 
 
 def from_grpc(failure: Any, address: str) -> Error:
-    kind = _CLASSES.get(failure.code(), Internal)
-    info = error_info(failure.trailing_metadata())
-    message = failure.details() or failure.code().name
-    if not info.reason and kind in _ADVICE:
-        message = f"{_ADVICE[kind].format(address=address)} (gRPC: {message})"
-    error = kind(message)
+    status, info = read_trailer(failure.trailing_metadata())
+    if not info.reason:
+        return _from_elsewhere(failure.code(), failure.details() or failure.code().name, address)
+    # The trailer is the server's own. gRPC's code and text may be those of a proxy's reset.
+    error = _CLASSES.get(_CODES.get(status.code, failure.code()), Internal)(status.message)
     error.reason = info.reason
     error.call_id = info.metadata.get("call_id", "")
     return error
+
+
+def _from_elsewhere(code: grpc.StatusCode, text: str, address: str) -> Error:
+    """An error that gRPC or a proxy made."""
+    kind = _CLASSES.get(code, Internal)
+    if answered := _HTTP_STATUS.search(text):
+        status = int(answered[1])
+        kind, remedy = _PROXY_STATUSES.get(status, (Unavailable, _CHECK_ROUTE))
+        return kind(f"a proxy or web server at {address} answered with HTTP {status}. {remedy}")
+    if kind in (Internal, Unavailable) and _CUT_SHORT.search(text):
+        return Unavailable(
+            f"the call to {address} was cut short, by a server that stopped or by a proxy. "
+            f"For a proxy, lift {_RAISE_SIZE} and raise {_RAISE_TIMEOUTS} (gRPC: {text})"
+        )
+    if kind is Unavailable and _NO_HTTP_2.search(text):
+        return Unavailable(
+            f"what answers at {address} does not speak HTTP/2, or only with TLS. Check the port "
+            f"and tls=, and on a proxy turn HTTP/2 on (nginx: http2; haproxy: alpn h2) "
+            f"(gRPC: {text})"
+        )
+    if kind in _ADVICE:
+        return kind(f"{_ADVICE[kind].format(address=address)} (gRPC: {text})")
+    return kind(text)

@@ -53,13 +53,18 @@ def trailers(reason: Reason, message: str, call_id: str) -> tuple[tuple[str, byt
 
 def error_info(metadata: Iterable[Any] | None) -> messages.ErrorInfo:
     """What an opwire server said of an error. Empty if the error came from gRPC or a proxy."""
+    return read_trailer(metadata)[1]
+
+
+def read_trailer(metadata: Iterable[Any] | None) -> tuple[messages.Status, messages.ErrorInfo]:
+    """The code and message that an opwire server sent, and its reason. Otherwise both are empty."""
     try:
         status = messages.Status.FromString(dict(metadata or ()).get(_TRAILER, b""))
         for detail in status.details:
             if detail.type_url.endswith(".ErrorInfo"):
                 info = messages.ErrorInfo.FromString(detail.value)
                 if info.domain == _DOMAIN:
-                    return info
+                    return status, info
     except DecodeError:
         pass
-    return messages.ErrorInfo()
+    return messages.Status(), messages.ErrorInfo()
