@@ -65,7 +65,7 @@ kernel-costs: $(TESTING) ## Count what the kernels cost, against their ceilings 
 stress: $(TESTING) ## Load a server with many tenants, some of them unruly [ARGS=flags]
 	$(RUN) -m tests.stress $(ARGS)
 
-cluster-check: $(TESTING) ## Check deploy/ and the stock clients [CASES=folder]
+cluster-check: $(TESTING) ## Check deploy/, proxies and stock clients [CASES=folder]
 	$(RUN) -m tests.cluster.check $(call flag,--cases,$(CASES)) $(ARGS)
 
 bench: $(SERVER) $(call needs,group-peers) ## Run the benchmarks [ARGS=flags]

@@ -1,4 +1,4 @@
-"""Checks deploy/ and the stock clients with their real tools. docs/deployment.md lists the checks.
+"""Checks deploy/, proxies and stock clients with the real tools. docs/deployment.md has the list.
 
 python -m tests.cluster.check [NAME ...] [--cases FOLDER]
 """
@@ -12,12 +12,13 @@ from pathlib import Path
 
 from tests.cluster.check_clients import grpcurl, node, tritonclient
 from tests.cluster.check_files import alerts, chart, compose
+from tests.cluster.check_proxies import proxies
 from tests.cluster.check_release import release
 
 # Each takes an empty folder and the command's flags.
 CHECKS = {
     check.__name__: check
-    for check in (chart, release, alerts, compose, tritonclient, grpcurl, node)
+    for check in (chart, release, alerts, compose, proxies, tritonclient, grpcurl, node)
 }
 
 

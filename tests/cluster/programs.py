@@ -24,6 +24,13 @@ _CONDA_PACKAGES = {
     "node": "nodejs",
     "npm": "nodejs",
 }
+# conda-forge has no haproxy, and its Prometheus comes without promtool. Later releases of Debian
+# give promtool a package of its own, so each program lists the packages to try.
+_DEBIAN_PACKAGES = {
+    "haproxy": ["haproxy"],
+    "nginx": ["nginx"],
+    "promtool": ["promtool", "prometheus"],
+}
 
 
 def environment(**variables):
@@ -33,15 +40,22 @@ def environment(**variables):
         for name, value in child_environment().items()
         if not name.startswith(("KUBE", "HELM_", "ETCD_"))
     }
-    path = os.pathsep.join([os.environ["PATH"], str(_CONDA / "bin"), str(_DEBIAN / "usr/bin")])
+    fetched = _CONDA / "bin", _DEBIAN / "usr/bin", _DEBIAN / "usr/sbin"
+    path = os.pathsep.join([os.environ["PATH"], *map(str, fetched)])
     return {**kept, "PATH": path, "KUBECONFIG": os.devnull, **variables}
+
+
+def debian_libraries():
+    """A value for LD_LIBRARY_PATH, with the libraries that were fetched for Debian's programs."""
+    folders = [kept] if (kept := os.environ.get("LD_LIBRARY_PATH")) else []
+    return os.pathsep.join([*folders, *map(str, _DEBIAN.glob("usr/lib/*-linux-*"))])
 
 
 def require(*names):
     missing = {name for name in names if not shutil.which(name, path=environment()["PATH"])}
-    if "promtool" in missing:  # conda-forge's Prometheus comes without it.
-        _unpack_debian_package("prometheus", "promtool")
-    if packages := {_CONDA_PACKAGES[name] for name in missing - {"promtool"}}:
+    for name in missing & _DEBIAN_PACKAGES.keys():
+        _unpack_debian_program(name)
+    if packages := {_CONDA_PACKAGES[name] for name in missing - _DEBIAN_PACKAGES.keys()}:
         if not shutil.which("micromamba"):
             sys.exit(f"install {', '.join(sorted(missing))}, or micromamba to fetch them")
         verb = "install" if _CONDA.is_dir() else "create"
@@ -94,12 +108,19 @@ def documented(page, words):
     return block
 
 
-def _unpack_debian_package(package, program):
+def _unpack_debian_program(program):
+    """With the libraries that this machine lacks. Nothing is installed, and no service starts."""
     if not shutil.which("apt-get"):
-        sys.exit(f"install {program}, which comes with {package}")
+        sys.exit(f"install {program}")
+    for package in _DEBIAN_PACKAGES[program]:
+        plan = attempt("apt-get", "install", "--simulate", "--no-install-recommends", package)
+        if plan.returncode == 0:
+            break
+    else:
+        sys.exit(f"install {program}, or run `apt-get update`:\n{plan.stderr}")
+    libraries = re.findall(r"^Inst (lib\S+)", plan.stdout, re.MULTILINE)
     _DEBIAN.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        # Later releases of Debian give the program a package of its own.
-        if attempt("apt-get", "download", program, cwd=folder).returncode:
-            run("apt-get", "download", package, cwd=folder)
-        run("dpkg-deb", "--extract", *Path(folder).glob("*.deb"), _DEBIAN)
+        run("apt-get", "download", package, *libraries, cwd=folder)
+        for archive in Path(folder).glob("*.deb"):
+            run("dpkg-deb", "--extract", archive, _DEBIAN)
