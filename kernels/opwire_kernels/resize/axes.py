@@ -27,7 +27,7 @@ class Filter(enum.IntEnum):
     CUBIC = 2
     LANCZOS = 3
     AREA = 4
-    AREA_PAIR = 5  # The shrinking axis of an area resize whose other axis grows.
+    AREA_PAIR = 5  # The shrinking axis of a plain area resize whose other axis grows.
     ANTIALIASED_LINEAR = 6
     ANTIALIASED_CUBIC = 7
 

@@ -102,6 +102,8 @@ def _pick_pixels(run: tuple[Pointer, Pointer, Pointer, int], size: int) -> None:
         _copy_pixels(*run, 3)
     elif size == 4:
         _copy_pixels(*run, 4)
+    elif size == 8:
+        _copy_pixels(*run, 8)
     elif size == 12:
         _copy_pixels(*run, 12)
     else:

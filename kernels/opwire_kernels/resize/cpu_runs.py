@@ -11,16 +11,26 @@ import numpy as np
 
 from opwire_kernels.devices.floats import narrow, widen
 from opwire_kernels.devices.jit import helper
-from opwire_kernels.resize.simd import LANES, Pointer, copy, pointer, reinterpret, weigher
+from opwire_kernels.resize.simd import (
+    LANES,
+    WHOLE_INT16,
+    WHOLE_UINT16,
+    Pointer,
+    copy,
+    pointer,
+    reinterpret,
+    weigher,
+)
 from opwire_kernels.resize.spec import DTYPES
-from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, INT8
+from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, UINT8
 
 # A tensor's bytes, its dtype's place in DTYPES, and the number of an element.
 Elements: TypeAlias = tuple[Pointer, int, int]
 # The arrays of a Table, and the weights from one band to the next.
 Bands: TypeAlias = tuple[Pointer, Pointer, Pointer, int]
 
-_FLOAT32, _FLOAT16, _BFLOAT16, _INT8 = map(DTYPES.index, (FLOAT32, FLOAT16, BFLOAT16, INT8))
+_FLOAT32, _FLOAT16, _BFLOAT16 = map(DTYPES.index, (FLOAT32, FLOAT16, BFLOAT16))
+_INT8, _UINT8, _INT16 = map(DTYPES.index, (INT8, UINT8, INT16))
 _SIZES = tuple(dtype.itemsize for dtype in DTYPES)
 _ALMOST_HALF = np.float32(0.49999997)  # A whole half would carry the float below 0.5 up to 1.
 _STREAMS = 8  # Runs that are read side by side. Many more defeat the prefetcher and the cache.
@@ -43,8 +53,12 @@ def _for_any_dtype(function: Callable[..., None]) -> Callable[..., None]:
             typed(pointer(reinterpret(data, np.int16), offset), *rest)
         elif dtype == _INT8:
             typed(pointer(reinterpret(data, np.int8), offset), *rest)
-        else:
+        elif dtype == _UINT8:
             typed(pointer(data, offset), *rest)
+        elif dtype == _INT16:
+            typed(pointer(reinterpret(data, WHOLE_INT16), offset), *rest)
+        else:
+            typed(pointer(reinterpret(data, WHOLE_UINT16), offset), *rest)
 
     return helper(dispatch)
 
@@ -94,6 +108,15 @@ def _store_floats(target: Pointer, sums: Pointer, length: int) -> None:
 
 
 @helper
+def _store_integers(target: Pointer, sums: Pointer, length: int, first: int, values: int) -> None:
+    """Rounds halves away from zero, and saturates to the range of `values` from `first` on."""
+    lowest, highest = np.int32(first), np.int32(first + values - 1)
+    for i in range(length):
+        whole = np.int32(sums[i] + math.copysign(_ALMOST_HALF, sums[i]))
+        target[i] = min(max(whole, lowest), highest)
+
+
+@helper
 def store(target: Elements, sums: Pointer, length: int) -> None:
     data, dtype, offset = target
     if dtype == _FLOAT32:
@@ -102,12 +125,12 @@ def store(target: Elements, sums: Pointer, length: int) -> None:
         _store_floats(pointer(reinterpret(data, np.uint16), offset), sums, length)
     elif dtype == _BFLOAT16:
         _store_floats(pointer(reinterpret(data, np.int16), offset), sums, length)
-    else:  # Halves round away from zero, and the result saturates.
-        lowest = np.int32(-128 if dtype == _INT8 else 0)
-        highest = np.int32(lowest + 255)
-        for i in range(length):
-            whole = np.int32(sums[i] + math.copysign(_ALMOST_HALF, sums[i]))
-            data[offset + i] = min(max(whole, lowest), highest)
+    elif _SIZES[dtype] == 1:
+        lowest = -(2**7) if dtype == _INT8 else 0
+        _store_integers(pointer(data, offset), sums, length, lowest, 2**8)
+    else:
+        lowest = -(2**15) if dtype == _INT16 else 0
+        _store_integers(pointer(reinterpret(data, np.uint16), offset), sums, length, lowest, 2**16)
 
 
 @helper

@@ -11,13 +11,15 @@ from opwire_kernels.resize import algorithms, cuda_tables, cuda_tiles, stages
 from opwire_kernels.resize.cuda_passes import Launch, Pass, geometry
 from opwire_kernels.resize.spec import DTYPES, Resize
 from opwire_kernels.resize.stages import Stage, Window
-from opwire_kernels.tensors import FLOAT32, DType, ceil_div
+from opwire_kernels.tensors import FLOAT32, INT16, UINT16, DType, ceil_div
 
 _PICK_ROWS = 4  # resize.cu has the same number.
 _WORDS = {1: "u8", 2: "u16", 4: "u32", 8: "u64", 16: "uint4"}
 _CONVERSIONS = [
     pair for dtype in DTYPES for pair in ((dtype, dtype), (dtype, FLOAT32), (FLOAT32, dtype))
 ]
+# `direct` takes vectors of channels. Depth maps and scans have too few to be worth compiling that.
+_WIDE_CONVERSIONS = [pair for pair in _CONVERSIONS if not {INT16, UINT16} & set(pair)]
 _MODULE = Module(
     "resize/resize.cu",
     [
@@ -26,7 +28,7 @@ _MODULE = Module(
     ],
     wide=[
         *(instance("pick", word, VECTOR_BYTES // size) for size, word in _WORDS.items()),
-        *(instance("direct", *pair, vector_width(pair[0])) for pair in _CONVERSIONS),
+        *(instance("direct", *pair, vector_width(pair[0])) for pair in _WIDE_CONVERSIONS),
     ],
 )
 
@@ -91,7 +93,7 @@ def _pick_launch(word_bytes: int, stage: Stage, rows: Window, columns: Window) -
 def _direct_launch(
     source: DType, target: DType, stage: Stage, rows: Window, columns: Window
 ) -> Launch:
-    width = vector_width(source, stage.inner)
+    width = vector_width(source, stage.inner) if (source, target) in _WIDE_CONVERSIONS else 1
     per_line = columns.length * stage.inner // width
     blocks = ceil_div(stage.lines(rows) * per_line, BLOCK)
     shape = struct(geometry=geometry(stage, rows, columns), threads_per_line=divisor(per_line))

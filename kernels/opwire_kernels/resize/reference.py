@@ -62,7 +62,7 @@ def _matrix(problem: Resize, inputs: int, outputs: int) -> Matrix:
         half = int(problem.mode == "nearest-exact")
         return Matrix(o, (2 * o + half) * inputs // (2 * outputs), np.ones(1))
     if problem.mode == "area":
-        return (_area_pair if problem.grows else _area)(o, inputs, outputs)
+        return (_area_pair if problem.area_takes_pairs else _area)(o, inputs, outputs)
     if problem.antialias:
         return _antialiased(o, inputs, outputs, problem.mode)
     if problem.align_corners:

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numba
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, register_model
 
 from opwire_kernels.devices.floats import has_float16_instructions
 
@@ -26,6 +26,15 @@ _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _INTERLEAVE = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
 _SWAP_HALVES = [0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]
 _TRANSPOSE_ROUNDS = (2, _INTERLEAVE), (1, _INTERLEAVE), (4, _SWAP_HALVES)
+
+
+class _WholeNumber(numba.types.Integer):
+    """A 16-bit integer that means itself. numba's own two stand in for floats: see floats.py."""
+
+
+register_model(_WholeNumber)(models.IntegerModel)
+WHOLE_INT16 = _WholeNumber("whole_int16", bitwidth=16, signed=True)
+WHOLE_UINT16 = _WholeNumber("whole_uint16", bitwidth=16, signed=False)
 
 
 @_intrinsic
@@ -152,7 +161,7 @@ def _widen(builder: Any, elements: Any, dtype: Any) -> Any:
     floats, ints = (ir.VectorType(element, elements.type.count) for element in (_FLOAT, _INT))
     if dtype == numba.float32:
         return elements
-    if dtype.bitwidth == 8:
+    if dtype.bitwidth == 8 or isinstance(dtype, _WholeNumber):
         return (builder.sitofp if dtype.signed else builder.uitofp)(elements, floats)
     if dtype == numba.uint16 and has_float16_instructions():
         halves = ir.VectorType(ir.HalfType(), elements.type.count)

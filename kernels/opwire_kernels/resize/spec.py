@@ -12,14 +12,26 @@ from opwire_kernels.operators import Problem
 from opwire_kernels.resize import axes, stages
 from opwire_kernels.resize.axes import Axis
 from opwire_kernels.resize.stages import Stage
-from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8, TensorSpec, ceil_div
+from opwire_kernels.tensors import (
+    ALL_DTYPES,
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    INT8,
+    INT16,
+    UINT8,
+    UINT16,
+    TensorSpec,
+    ceil_div,
+)
 from opwire_kernels.tolerance import EXACT, FLOAT_SUM, OFF_BY_ONE, Tolerance
 
 GRADIENT_DTYPES = (FLOAT32, FLOAT16, BFLOAT16)
-DTYPES = (*GRADIENT_DTYPES, INT8, UINT8)
+DTYPES = (*GRADIENT_DTYPES, INT8, UINT8, INT16, UINT16)  # The nearest modes copy any other too.
 NEAREST_MODES = ("nearest", "nearest-exact")
 MODES = (*NEAREST_MODES, "linear", "cubic", "lanczos4", "area")
-_FLAG_MODES = ("linear", "cubic")
+_OTHER_NAMES = {"bilinear": "linear", "bicubic": "cubic"}
+_FLAG_MODES = {"align_corners": ("linear", "cubic"), "antialias": ("linear", "cubic", "area")}
 _IMAGE_CHANNELS = (1, 3, 4)
 
 _MOST_FIXED_TAPS = 8  # The reference lists them all, even on an axis that is shorter.
@@ -43,8 +55,10 @@ class Resize(Problem):
         return self.mode in NEAREST_MODES and not self.backward
 
     @property
-    def grows(self) -> bool:
-        return any(new > old for old, new in zip(self.input_size, self.output_size, strict=True))
+    def area_takes_pairs(self) -> bool:
+        """If either axis grows, plain `area` reads two pixels along each, as OpenCV does."""
+        grows = any(new > old for old, new in zip(self.input_size, self.output_size, strict=True))
+        return grows and not self.antialias
 
     @functools.cached_property
     def whole(self) -> Stage:
@@ -92,7 +106,7 @@ class Resize(Problem):
         if self.mode in NEAREST_MODES or inputs == outputs:  # No mode alters an axis that stays.
             return axes.nearest(inputs, outputs, exact=self.mode == "nearest-exact")
         if self.mode == "area":
-            return axes.area(inputs, outputs, mixed=self.grows)
+            return axes.area(inputs, outputs, mixed=self.area_takes_pairs)
         if self.antialias:
             return axes.antialiased(inputs, outputs, self.mode)
         return axes.interpolated(inputs, outputs, self.mode, align_corners=self.align_corners)
@@ -107,8 +121,8 @@ def check_forward(
     align_corners: bool = False,
     antialias: bool = False,
 ) -> Resize:
-    checks.require_dtype("x", x, DTYPES)
-    _check_mode(mode, align_corners=align_corners, antialias=antialias)
+    mode = _check_mode(mode, align_corners=align_corners, antialias=antialias)
+    _check_dtype(x, mode)
     found = find_layout("layout", layout)
     sizes = _image_size("x", x, found), checks.pair("size", size, minimum=1)
     return Resize(x, found, *sizes, mode, align_corners, antialias, backward=False)
@@ -124,22 +138,37 @@ def check_backward(
     antialias: bool = False,
 ) -> Resize:
     checks.require_dtype("grad", grad, GRADIENT_DTYPES)
-    _check_mode(mode, align_corners=align_corners, antialias=antialias)
+    mode = _check_mode(mode, align_corners=align_corners, antialias=antialias)
     found = find_layout("layout", layout)
     sizes = checks.pair("input_size", input_size, minimum=1), _image_size("grad", grad, found)
     return Resize(grad, found, *sizes, mode, align_corners, antialias, backward=True)
 
 
-def _check_mode(mode: str, **flags: bool) -> None:
-    checks.require_choice("mode", mode, MODES)
+def _check_dtype(x: TensorSpec, mode: str) -> None:
+    if mode in NEAREST_MODES:
+        checks.require_dtype("x", x, ALL_DTYPES)
+    elif x.dtype.kind in "bi" and x.dtype not in DTYPES:
+        raise RejectedError(
+            f"x has dtype {x.dtype}; in mode {mode!r} it must be {checks.either(DTYPES)}. "
+            "For a label map or a mask, pass mode='nearest-exact' or 'nearest'"
+        )
+    else:
+        checks.require_dtype("x", x, DTYPES)
+
+
+def _check_mode(mode: str, **flags: bool) -> str:
+    """Returns the mode's name in MODES."""
+    checks.require_choice("mode", mode, (*MODES, *_OTHER_NAMES))
+    mode = _OTHER_NAMES.get(mode, mode)
     if all(flags.values()):
         raise RejectedError("align_corners and antialias are both set; at most one may be")
     for name, is_set in flags.items():
-        if is_set and mode not in _FLAG_MODES:
+        if is_set and mode not in _FLAG_MODES[name]:
             raise RejectedError(
                 f"{name} is set with mode {mode!r}; it needs mode "
-                f"{checks.either(map(repr, _FLAG_MODES))}"
+                f"{checks.either(map(repr, _FLAG_MODES[name]))}"
             )
+    return mode
 
 
 def _image_size(name: str, tensor: TensorSpec, layout: Layout) -> Pair:

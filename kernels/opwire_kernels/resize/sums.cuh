@@ -3,12 +3,18 @@
 
 #include "resize/bands.cuh"
 
+// The integer types that are summed.
+template <class T>
+constexpr bool is_signed = same_type<T, i8> || same_type<T, i16>;
+template <class T>
+constexpr bool is_unsigned = same_type<T, u8> || same_type<T, u16>;
+
 // Integers round halves away from zero, and saturate.
 template <class T>
 __device__ __forceinline__ T finish(float sum) {
-  if constexpr (sizeof(T) == 1) {
-    constexpr float LOWEST = same_type<T, i8> ? -128 : 0;
-    const float value = fminf(fmaxf(sum, LOWEST), LOWEST + 255);
+  if constexpr (is_signed<T> || is_unsigned<T>) {
+    constexpr float COUNT = 1 << 8 * sizeof(T), LOWEST = is_signed<T> ? -COUNT / 2 : 0;
+    const float value = fminf(fmaxf(sum, LOWEST), LOWEST + COUNT - 1);
     // Adding a whole half would carry the float just below 0.5 up to 1.
     constexpr float HALF = 0.49999997f;
     return T(__float2int_rz(value + (LOWEST < 0 ? copysignf(HALF, value) : HALF)));
@@ -23,10 +29,10 @@ template <class T, int N, int VECTORS>
 struct Sums {
   using Offsets = u32[VECTORS];  // Of each vector, in elements from the start of a tap.
 
-  // Converting an integer to a float is slow. But the bits of a u8 already are a float, a denormal
-  // of 2^-149 times its value. Scaling the weights and then the sums undoes that, and rounds
-  // nothing.
-  static constexpr bool DENORMAL = same_type<T, u8>;
+  // Converting an integer to a float is slow. But the bits of an unsigned one already are a float,
+  // a denormal of 2^-149 times its value. Scaling the weights and then the sums undoes that, and
+  // rounds nothing.
+  static constexpr bool DENORMAL = is_unsigned<T>;
   static constexpr float WEIGHT_SCALE = DENORMAL ? 0x1p100f : 1, SUM_SCALE = DENORMAL ? 0x1p49f : 1;
 
   Vector<float, N> scaled[VECTORS];

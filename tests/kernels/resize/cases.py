@@ -4,7 +4,7 @@ import itertools
 from opwire_kernels.layouts import LAYOUTS
 from opwire_kernels.operators import sample
 from opwire_kernels.resize.spec import DTYPES, GRADIENT_DTYPES, MODES
-from opwire_kernels.tensors import FLOAT16, FLOAT32, INT8, UINT8
+from opwire_kernels.tensors import ALL_DTYPES, FLOAT16, FLOAT32, INT8, INT16, UINT8, UINT16
 from tests.support.cases import Case
 
 FILTERS = [{"mode": mode} for mode in MODES] + [
@@ -12,6 +12,7 @@ FILTERS = [{"mode": mode} for mode in MODES] + [
     for mode in ("linear", "cubic")
     for flag in ("align_corners", "antialias")
 ]
+FILTERS.append({"mode": "area", "antialias": True})
 
 
 def label(options):
@@ -49,6 +50,10 @@ def every_dtype():
         yield case("resize", (2, channels, 19, 31), (27, 22), dtype, "NHWC", mode="cubic")
         shape = (2, channels, 31, 41)
         yield case("resize", shape, (9, 11), dtype, "NHWC", mode="cubic", antialias=True)
+    for dtype in (INT16, UINT16):  # Lines of whole vectors.
+        yield case("resize", (2, 1, 40, 52), (61, 33), dtype)
+    for dtype in ALL_DTYPES:
+        yield case("resize", (2, 3, 19, 31), (27, 22), dtype, mode="nearest-exact")
     for dtype in GRADIENT_DTYPES:
         yield case("resize_backward", (2, 5, 38, 48), (19, 24), dtype)
 

@@ -14,6 +14,7 @@ from tests.support.backends import problem_of
 
 BOTH = pytest.mark.parametrize("operator", ["resize", "resize_backward"])
 IMAGES = (1, 3, 8, 6)
+NO_FLAGS = ("nearest", "nearest-exact", "lanczos4")
 
 
 @BOTH
@@ -22,7 +23,7 @@ IMAGES = (1, 3, 8, 6)
     [
         (IMAGES, 0, {}, "size is (0, 0); both values must be 1 or more"),
         (IMAGES, (4, -1), {}, "size is (4, -1); both values must be 1 or more"),
-        (IMAGES, 4, {"mode": "bilinear"}, "mode is 'bilinear'; it must be 'nearest', "),
+        (IMAGES, 4, {"mode": "trilinear"}, "mode is 'trilinear'; it must be 'nearest', "),
         (IMAGES, 4, {"layout": "HWC"}, "layout is 'HWC'; it must be 'NCHW', 'NHWC', "),
         (IMAGES, 4, {"align_corners": True, "antialias": True}, "both set; at most one may be"),
         ((1, 0, 8, 6), 4, {}, "has shape (1, 0, 8, 6); axis 1 must have length 1 or more"),
@@ -44,10 +45,15 @@ def test_a_broken_rule_is_named(operator, shape, size, options, message):
 
 
 @BOTH
-@pytest.mark.parametrize("flag", ["align_corners", "antialias"])
-@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "lanczos4", "area"])
-def test_flags_need_linear_or_cubic(operator, flag, mode):
-    message = f"{flag} is set with mode '{mode}'; it needs mode 'linear' or 'cubic'"
+@pytest.mark.parametrize(
+    ("flag", "mode", "needed"),
+    [
+        *(("align_corners", mode, "'linear' or 'cubic'") for mode in (*NO_FLAGS, "area")),
+        *(("antialias", mode, "'linear', 'cubic' or 'area'") for mode in NO_FLAGS),
+    ],
+)
+def test_a_flag_needs_one_of_its_modes(operator, flag, mode, needed):
+    message = f"{flag} is set with mode '{mode}'; it needs mode {needed}"
     arguments = call(operator, spec(IMAGES, np.float32), 4, mode=mode, **{flag: True})
     with pytest.raises(RejectedError, match=message):
         problem_of(operator, **arguments)
@@ -57,7 +63,9 @@ def test_flags_need_linear_or_cubic(operator, flag, mode):
     ("operator", "dtype", "message"),
     [
         ("resize", np.float64, "pass x.astype('float32')"),
-        ("resize", np.int32, "int32; it must be float32, float16, bfloat16, int8 or uint8"),
+        ("resize", np.int32, "must be float32, float16, bfloat16, int8, uint8, int16 or uint16"),
+        ("resize", np.int64, "For a label map or a mask, pass mode='nearest-exact'"),
+        ("resize", np.bool_, "For a label map or a mask, pass mode='nearest-exact'"),
         ("resize_backward", np.float64, "pass grad.astype('float32')"),
         ("resize_backward", np.uint8, "uint8; it must be float32, float16 or bfloat16"),
     ],

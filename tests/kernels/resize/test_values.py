@@ -10,7 +10,7 @@ from opwire_kernels.devices.gpu import GpuRun
 from opwire_kernels.engine import Engine
 from opwire_kernels.operators import sample
 from opwire_kernels.resize import cuda_tables
-from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8
+from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, INT64, UINT8, UINT16
 from opwire_kernels.tolerance import EXACT, Tolerance
 from tests.kernels.resize.cases import FILTERS, call, label
 from tests.support.backends import reference
@@ -52,8 +52,14 @@ def test_nearest_copies_every_bit(backend, dtype):
     backend.check("resize", x=x, size=(256, 512), mode="nearest", expected=x.repeat(2, axis=3))
 
 
+def test_nearest_keeps_labels_that_no_float_holds(backend):
+    x = image([[2**63 - 1, 2**53 + 1], [-(2**63), -1]], INT64)
+    expected = x.repeat(2, axis=2).repeat(3, axis=3)
+    backend.check("resize", x=x, size=(4, 6), mode="nearest", expected=expected)
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
+@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16, INT16, UINT16], ids=str)
 def test_every_sixteen_bit_value_survives_a_sum(backend, dtype):
     x = np.arange(1 << 16, dtype=np.uint16).view(dtype).reshape(1, 2, 2, -1)
     for y in results(backend, "resize", x=x, size=2, layout="NHWC"):
@@ -74,6 +80,10 @@ def test_every_byte_survives_a_sum(backend, dtype, channels):
         (INT8, "cubic", [-128, -128, 127, 127], [-128, -128, -128, -70, 69, 127, 127, 127]),
         (INT8, "linear", [2, 3, -2, -3, 0, 1, 0, -1], [3, -3, 1, -1]),
         (UINT8, "linear", [0, 2, 255], [0, 1, 2, 65, 192, 255]),
+        (UINT16, "cubic", [0, 65535], [0, 14848, 50687, 65535]),
+        (INT16, "cubic", [-32768, 32767], [-32768, -17920, 17919, 32767]),
+        (INT16, "linear", [2, 3, -2, -3, 32766, 32767, -32767, -32768], [3, -3, 32767, -32768]),
+        (UINT16, "linear", [0, 1, 40000, 40001, 65534, 65535], [1, 40001, 65535]),
     ],
 )
 def test_integers_round_halves_away_and_saturate(backend, dtype, mode, before, after):
@@ -87,7 +97,7 @@ def test_overshoot_is_not_clipped_between_the_axes(backend):
         assert y[0, 0, 1].tolist() == [43, 89, 166, 212]
 
 
-@pytest.mark.parametrize("dtype", [INT8, UINT8], ids=str)
+@pytest.mark.parametrize("dtype", [INT8, UINT8, INT16, UINT16], ids=str)
 @pytest.mark.parametrize("size", [(44, 76), (11, 19), (11, 76)])
 def test_linear_by_a_factor_of_two_is_exact(backend, dtype, size):
     backend.check("resize", x=sample((2, 3, 22, 38), dtype), size=size, tolerance=EXACT)
@@ -99,6 +109,12 @@ def test_linear_by_a_factor_of_two_is_exact(backend, dtype, size):
 def test_area_has_two_taps_if_either_axis_grows(backend, size, expected):
     x = image([0, 2, 1, 3, 5, 4])
     backend.check("resize", x=x, size=size, mode="area", expected=image(expected))
+
+
+@pytest.mark.parametrize(("antialias", "mean"), [(False, 0), (True, 20)])
+def test_antialiased_area_averages_an_axis_while_the_other_grows(backend, antialias, mean):
+    arguments = {"x": image([[0], [0], [0], [80]]), "size": (1, 2), "antialias": antialias}
+    backend.check("resize", **arguments, mode="area", expected=image([mean, mean]))
 
 
 @pytest.mark.parametrize("operator", ["resize", "resize_backward"])
