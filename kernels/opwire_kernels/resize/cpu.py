@@ -18,6 +18,11 @@ from opwire_kernels.tensors import FLOAT32, Array, TensorSpec, ceil_div, round_u
 _TILE_CAPACITY = 2048
 _SPARSE_TILE_LINES = 8 * LANES
 
+# The device is never offered within an item, so each is kept to a millisecond or two: also where
+# every pixel misses the cache, or every multiply-add meets a denormal and takes 150 cycles.
+_MOST_PICKED_PIXELS = 1 << 13
+_MOST_ITEM_STEPS = 1 << 15  # Multiply-adds, of which a vector of LANES counts as one.
+
 
 def _scratch(problem: Resize, target: Target) -> tuple[TensorSpec, ...]:
     """Two tiles for each thread."""
@@ -30,7 +35,8 @@ def _scratch(problem: Resize, target: Target) -> tuple[TensorSpec, ...]:
 
 def _pick(cpu: CpuRun, problem: Resize, x: Array, y: Array, *tables: Array) -> None:
     stage = problem.whole.with_inner(problem.whole.inner * x.itemsize)
-    pixels, parts = max(PICK_RUN // stage.inner, 1), ceil_div(stage.inner, PICK_RUN)
+    pixels = min(max(PICK_RUN // stage.inner, 1), _MOST_PICKED_PIXELS)
+    parts = ceil_div(stage.inner, PICK_RUN)
     schedule = stages.fused(problem.whole, cpu.target)
     for rows, columns, geometry in _tabulated(cpu, schedule, stage, tables):
         arguments = _bytes(x), _bytes(y), rows.firsts, columns.firsts, geometry, pixels, parts
@@ -58,7 +64,8 @@ def _tile(stage: Stage) -> tuple[int, int, int]:
     rows, columns = stage.rows, stage.columns
     # Where some rows have no taps, it takes more lines to fill the lanes.
     height = _SPARSE_TILE_LINES if rows.targets > rows.sources * rows.taps else LANES
-    width = stages.tile_columns(stage, _TILE_CAPACITY)
+    affordable = _MOST_ITEM_STEPS * LANES // (height * rows.taps)
+    width = max(stages.tile_columns(stage, min(affordable, _TILE_CAPACITY)), 1)
     line_work = (columns.span(width) * rows.taps + width * columns.taps) * stage.inner
     return height, width, height * line_work
 
@@ -68,8 +75,9 @@ def _direct(
 ) -> None:
     schedule = stages.staged(problem.whole, cpu.target)
     _, _, partials = stages.divide(workspace)
-    sums = scratch[:, :_TILE_CAPACITY]
     for stage, target in zip(schedule.stages, (*partials, result), strict=True):
+        lanes = LANES if stage.inner >= LANES else 1
+        sums = scratch[:, : min(_MOST_ITEM_STEPS * lanes // stage.taps, _TILE_CAPACITY)]
         dtypes = DTYPES.index(source.dtype), DTYPES.index(target.dtype)
         tensors = _bytes(source), _bytes(target), *dtypes
         for window in _tabulated(cpu, schedule, stage, workspace):

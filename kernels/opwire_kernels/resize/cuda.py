@@ -8,7 +8,7 @@ import numpy as np
 from opwire_kernels.devices.gpu import BLOCK, VECTOR_BYTES, GpuRun, GpuTensor, vector_width
 from opwire_kernels.devices.kernel import Module, divisor, instance, struct
 from opwire_kernels.resize import algorithms, cuda_tables, cuda_tiles, stages
-from opwire_kernels.resize.cuda_passes import Launch, Pass, geometry
+from opwire_kernels.resize.cuda_passes import MOVES, Launch, Pass, geometry
 from opwire_kernels.resize.spec import DTYPES, Resize
 from opwire_kernels.resize.stages import Stage, Window
 from opwire_kernels.tensors import FLOAT32, INT16, UINT16, DType, ceil_div
@@ -53,10 +53,11 @@ def _direct(
 
 @functools.lru_cache(maxsize=256)
 def _pick_pass(problem: Resize) -> Pass:
-    pixel_bytes = problem.whole.inner * problem.source.dtype.itemsize
+    itemsize = problem.source.dtype.itemsize
+    pixel_bytes = problem.whole.inner * itemsize
     word_bytes = math.gcd(pixel_bytes, VECTOR_BYTES)
     in_words = problem.whole.with_inner(pixel_bytes // word_bytes)
-    return Pass(in_words, functools.partial(_pick_launch, word_bytes))
+    return Pass(in_words, functools.partial(_pick_launch, word_bytes, word_bytes // itemsize))
 
 
 @functools.lru_cache(maxsize=256)
@@ -75,7 +76,9 @@ def _direct_passes(problem: Resize) -> tuple[Pass, ...]:
     )
 
 
-def _pick_launch(word_bytes: int, stage: Stage, rows: Window, columns: Window) -> Launch:
+def _pick_launch(
+    word_bytes: int, word_elements: int, stage: Stage, rows: Window, columns: Window
+) -> Launch:
     width = vector_width(np.dtype(f"V{word_bytes}"), stage.target_strides.middle)
     per_line = columns.length * stage.inner // width
     row_groups = ceil_div(rows.length, _PICK_ROWS)
@@ -87,7 +90,8 @@ def _pick_launch(word_bytes: int, stage: Stage, rows: Window, columns: Window) -
         threads=threads,
     )
     kernel = _MODULE.kernel("pick", _WORDS[word_bytes], width)
-    return Launch(kernel, ceil_div(threads, BLOCK), BLOCK * width * _PICK_ROWS, shape)
+    elements = BLOCK * _PICK_ROWS * width * word_elements
+    return Launch(kernel, ceil_div(threads, BLOCK), elements * (1 + MOVES), shape)
 
 
 def _direct_launch(
@@ -98,7 +102,7 @@ def _direct_launch(
     blocks = ceil_div(stage.lines(rows) * per_line, BLOCK)
     shape = struct(geometry=geometry(stage, rows, columns), threads_per_line=divisor(per_line))
     kernel = _MODULE.kernel("direct", source, target, width)
-    return Launch(kernel, blocks, BLOCK * width * stage.taps, shape)
+    return Launch(kernel, blocks, BLOCK * width * (stage.taps + MOVES), shape)
 
 
 MODULES = (_MODULE, cuda_tiles.MODULE, cuda_tables.MODULE)

@@ -1,7 +1,8 @@
 """Makes the tables of bands that the CUDA kernels read.
 
 Small tables stay in the device's cache, so a repeated call does not make them again. Larger ones
-are made in workspace, a window at a time.
+are made in workspace, a window at a time. A window costs several launches, so where the workspace
+would hold only short ones, longer ones go through the cache instead.
 """
 
 import functools
@@ -38,7 +39,7 @@ def table_spec(window: Window) -> TensorSpec:
 
 def workspace(schedule: Schedule) -> tuple[TensorSpec, ...]:
     """The results between stages; then, unless the cache takes them, a table for each axis."""
-    if max(map(_table_bytes, schedule.stages)) <= MAX_CACHED_BYTES:
+    if all(map(fits_cache, schedule.stages)) or schedule.table_bytes < _cached_window_bytes():
         return schedule.partials
 
     def largest(axes: list[Axis]) -> TensorSpec:
@@ -50,16 +51,28 @@ def workspace(schedule: Schedule) -> tuple[TensorSpec, ...]:
     return (*schedule.partials, rows, columns)
 
 
+def fits_cache(stage: Stage) -> bool:
+    return _table_bytes(stage) <= MAX_CACHED_BYTES
+
+
 def tabulate_whole(gpu: GpuRun, stage: Stage, rows: GpuTensor, columns: GpuTensor) -> None:
     tabulate(gpu, stage.rows, whole(stage.rows), rows)
     tabulate(gpu, stage.columns, whole(stage.columns), columns)
 
 
-def tabulate_in_windows(gpu: GpuRun, axis: Axis, table: GpuTensor) -> Iterator[Window]:
-    """Each window in turn, with its bands in `table`."""
-    for window in _windows(axis, table.nbytes):
-        tabulate(gpu, axis, window, table)
-        yield window
+def tabulate_in_windows(
+    gpu: GpuRun, axis: Axis, space: GpuTensor | None
+) -> Iterator[tuple[Window, GpuTensor]]:
+    """Each window in turn, with its table. That is in the workspace, or without one, the cache."""
+    if space is not None:
+        for window in _windows(axis, space.nbytes):
+            tabulate(gpu, axis, window, space)
+            yield window, space
+        return
+    for window in _windows(axis, _cached_window_bytes()):
+        make = functools.partial(tabulate, gpu, axis, window)
+        (table,) = gpu.cached(("resize", axis, window), [table_spec(window)], make)
+        yield window, table
 
 
 def tabulate(gpu: GpuRun, axis: Axis, window: Window, table: GpuTensor) -> None:
@@ -67,6 +80,10 @@ def tabulate(gpu: GpuRun, axis: Axis, window: Window, table: GpuTensor) -> None:
     arguments = struct(**axis._asdict()), divisor(axis.segments), struct(**window._asdict())
     gpu.launch_over(MODULE.kernel("tabulate"), entries, table, pitch(window), *arguments)
     gpu.account(entries * stages.TABLE_ENTRY_WORK)
+
+
+def _cached_window_bytes() -> int:
+    return MAX_CACHED_BYTES // 2  # A call holds one for each axis.
 
 
 def _windows(axis: Axis, table_bytes: int) -> Iterator[Window]:

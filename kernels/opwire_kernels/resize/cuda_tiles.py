@@ -5,7 +5,7 @@ import numpy as np
 from opwire_kernels.devices.gpu import BLOCK
 from opwire_kernels.devices.kernel import Module, instance, short_divisor, struct
 from opwire_kernels.resize import stages
-from opwire_kernels.resize.cuda_passes import Launch, geometry
+from opwire_kernels.resize.cuda_passes import MOVES, Launch, geometry
 from opwire_kernels.resize.spec import DTYPES
 from opwire_kernels.resize.stages import Stage, Window
 from opwire_kernels.tensors import FLOAT32, DType, ceil_div, round_up
@@ -71,7 +71,7 @@ def launch(dtype: DType, stage: Stage, rows: Window, window: Window) -> Launch:
         team_targets=teams * _GROUP * target_line,
         short_line=np.int32(target_line if target_line < 2**28 else 0),
     )
-    work = lines * (pitch * rows.taps + elements * window.taps)
+    work = lines * (pitch * rows.taps + elements * (window.taps + MOVES))
     return Launch(MODULE.kernel("tiled", dtype, width), runs * down * across, work, tiling)
 
 

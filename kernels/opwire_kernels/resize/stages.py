@@ -21,6 +21,7 @@ _MAX_TABLE_BYTES = 8 << 20
 _WINDOW_STEP = 256  # Windows start at multiples of this, which keeps vectors aligned.
 
 TABLE_ENTRY_WORK = 128
+_LINE_WORK = 32  # Finding where a line starts, which is most of the cost of a very short one.
 
 _Tensor = TypeVar("_Tensor")
 
@@ -105,17 +106,17 @@ def _along(axis: Axis, outer: int, inner: int) -> Iterator[Stage]:
 
 def work(whole: Stage) -> int:
     """Bounds the multiply-adds of `split`, and of a tiled pass that is not refused."""
-    direct = sum(stage.size * stage.taps + _table_work(stage) for stage in split(whole))
+    direct = sum(stage.size * stage.taps + _overhead(stage) for stage in split(whole))
     if _is_segmented(whole) or _tiles_are_wasteful(whole):
         return direct
     lines = whole.outer * whole.rows.targets * whole.middle
     down = lines * whole.columns.sources * whole.inner * whole.rows.taps
-    return max(direct, down + whole.size * whole.columns.taps + _table_work(whole))
+    return max(direct, down + whole.size * whole.columns.taps + _overhead(whole))
 
 
-def _table_work(stage: Stage) -> int:
+def _overhead(stage: Stage) -> int:
     entries = sum(axis.sums * axis.segment_taps for axis in (stage.rows, stage.columns))
-    return TABLE_ENTRY_WORK * entries
+    return TABLE_ENTRY_WORK * entries + _LINE_WORK * stage.outer * stage.rows.sums * stage.middle
 
 
 def tile_objection(stage: Stage, capacity: int) -> str | None:
