@@ -45,7 +45,7 @@ def test_mypy_sees_the_signatures_of_an_installed_client(plain):
         "import opwire\n"
         "client = opwire.Client()\n"
         "reveal_type(client.resize([1], 2))\n"
-        "client.resize([1], 2, mode='bilinear')\n"
+        "client.resize([1], 2, mode='trilinear')\n"
         "client.pad([1])\n"
     )
     mypy = [sys.executable, "-m", "mypy", "--strict", f"--python-executable={plain.python}"]
