@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from opwire_server._ledger import Account
 
 
-@dataclass
+@dataclass(eq=False)
 class Call:
     method: str
     deadline: float | None = None
@@ -23,6 +23,7 @@ class Call:
     queue_seconds: float = 0.0
     transfer_seconds: float = 0.0
     device_seconds: float = 0.0
+    recorded: dict[str, float] = field(default_factory=dict)  # What the metrics have of those.
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     start: float = field(default_factory=time.monotonic)
 

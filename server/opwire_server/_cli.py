@@ -4,8 +4,10 @@ import argparse
 import asyncio
 import atexit
 import ctypes
+import functools
 import gc
 import json
+import logging
 import os
 import re
 import secrets
@@ -15,14 +17,17 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from opwire import __version__
+from opwire_server import _loop
 from opwire_server._errors import StartError
 from opwire_server._logs import log_to_stderr
 from opwire_server._server import Server
 from opwire_server._settings import Settings, flag, read_settings
+from opwire_server._stderr import Stderr
 from opwire_server._tenants import NAME_RULE, digest, is_valid_name
 
 # Between failing health checks and refusing calls, so that balanced clients move on first.
 _NOTICE_SECONDS = 0.5
+_LOG_FLUSH_SECONDS = 3.0
 # glibc's mallopt: message buffers are then reused, rather than mapped and faulted in anew.
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
 _MALLOC_OPTIONS = {
@@ -45,24 +50,33 @@ def main(
         settings = read_settings(**flags)
     except ValueError as error:
         parser.exit(2, f"opwire-server: {error}\n")
-    log_to_stderr(settings.log_level)
+    stderr = log_to_stderr(settings.log_level)
     _tune_allocator()
+    status = 1
     try:
-        status = asyncio.run(_serve(create, settings))
+        status = _loop.run(_serve(create, settings, on_hung=functools.partial(_exit, stderr, 1)))
     except StartError as error:
-        print(f"opwire-server: {error}", file=sys.stderr)
-        status = 1
-    # A normal exit would wait for a thread that is still compiling, or stuck in a broken device.
+        stderr.write(f"opwire-server: {error}\n".encode(errors="replace"), important=True)
+    except Exception:
+        logging.getLogger("opwire.server").critical("the server failed", exc_info=True)
     atexit._run_exitfuncs()
+    _exit(stderr, status)
+
+
+def _exit(stderr: Stderr, status: int) -> NoReturn:
+    """A normal exit would wait for a thread that is compiling, or is stuck in a broken device."""
+    stderr.flush(_LOG_FLUSH_SECONDS)
     os._exit(status)
 
 
-async def _serve(create: Callable[[Settings], Server], settings: Settings) -> int:
+async def _serve(
+    create: Callable[[Settings], Server], settings: Settings, on_hung: Callable[[], object]
+) -> int:
     server = create(settings)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, server.stop, _NOTICE_SECONDS)
     # The compilers leave so many objects that scanning them would pause calls noticeably.
-    await server.serve(on_ready=gc.freeze)
+    await server.serve(on_ready=gc.freeze, on_hung=on_hung)
     return 1 if server.fault or server.pipeline.launcher.stuck else 0
 
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 
+from opwire_server import _loop
 from opwire_server._server import Server
 
 
@@ -24,9 +25,7 @@ def serving(create: Callable[[], Server]) -> Iterator[Server]:
                 raise
             ready.set_exception(error)
 
-    thread = threading.Thread(
-        target=lambda: asyncio.run(serve()), name="opwire-server", daemon=True
-    )
+    thread = threading.Thread(target=lambda: _loop.run(serve()), name="opwire-server", daemon=True)
     thread.start()
     try:
         yield ready.result()

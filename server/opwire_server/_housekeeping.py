@@ -1,17 +1,25 @@
 """What the server does by the clock."""
 
 import asyncio
+import collections
+import logging
+import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
 
 from opwire_kernels.errors import DeviceFaultError
 from opwire_server._access import Access
 from opwire_server._copiers import Copiers
 from opwire_server._launcher import Launcher
+from opwire_server._metrics import Metrics
 from opwire_server._pipeline import Pipeline
+from opwire_server._tenants import Tenant
 
 _TICK_SECONDS = 0.25
-_TICKS_PER_RELOAD = 4
+_FAILURES_IN_A_ROW = 120  # Of one chore: half a minute's worth.
 _IDLE_SECONDS = 5.0
+_log = logging.getLogger("opwire.server")
 
 
 class _Watchdog:
@@ -30,28 +38,90 @@ class _Watchdog:
 
 
 class Housekeeping:
-    def __init__(self, pipeline: Pipeline, access: Access) -> None:
+    """Starts at once. What it cannot keep going, it reports to `on_failure`."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        access: Access,
+        metrics: Metrics,
+        on_failure: Callable[[str], None],
+    ) -> None:
         self._pipeline = pipeline
         self._access = access
+        self._on_failure = on_failure
         self._watchdogs = {
             "a kernel": _Watchdog(pipeline.launcher),
             "a copy": _Watchdog(pipeline.copiers),
         }
-        self._releasing: asyncio.Task[None] | None = None
+        self._tokens = self._current_tokens()
+        self._releasing: Future[None] | None = None
         self._released_at: tuple[float, int] | None = None
+        self._threads = [files.start() for files in access.files]
+        self._chores = [
+            self._follow_tenants,
+            self._end_leases,
+            self._drop_idle_accounts,
+            self._watch_device,
+            self._watch_threads,
+            self._release_idle_memory,
+            metrics.record_running_calls,
+        ]
+        self._failures: collections.Counter[str] = collections.Counter()
+        self._task = asyncio.create_task(self._run())
+        self._task.add_done_callback(self._report_end)
 
-    async def run(self) -> None:
+    def watch(self, thread: threading.Thread) -> None:
+        """For a thread that must last as long as the server."""
+        self._threads.append(thread)
+
+    def close(self) -> None:
+        self._task.remove_done_callback(self._report_end)
+        self._task.cancel()
+        for files in self._access.files:
+            files.close()
+
+    async def _run(self) -> None:
         while True:
-            for _ in range(_TICKS_PER_RELOAD):
-                await asyncio.sleep(_TICK_SECONDS)
-                self._expire()
-                self._watch_device()
-            self._reload()
-            self._release_idle_memory()
+            await asyncio.sleep(_TICK_SECONDS)
+            for chore in self._chores:
+                self._attempt(chore)
 
-    def _expire(self) -> None:
-        now = time.monotonic()
+    def _attempt(self, chore: Callable[[], None]) -> None:
+        name = chore.__name__.strip("_")
+        try:
+            chore()
+        except Exception as error:
+            self._failures[name] += 1
+            if self._failures[name] == 1:
+                _log.exception("housekeeping failed to %s", name)
+            if self._failures[name] == _FAILURES_IN_A_ROW:
+                self._on_failure(f"housekeeping keeps failing to {name}: {error!r}")
+        else:
+            del self._failures[name]
+
+    def _report_end(self, task: asyncio.Task[None]) -> None:
+        cause = "it was cancelled" if task.cancelled() else repr(task.exception())
+        self._on_failure(f"housekeeping has ended: {cause}")
+
+    def _current_tokens(self) -> dict[str, Tenant]:
+        return self._access.tenants.value if self._access.tenants else {}
+
+    def _follow_tenants(self) -> None:
+        """A tenant that loses or regains a token gets a whole lease's time from then.
+
+        The file may have been read while it was half written, and its clients could not renew.
+        """
+        before, self._tokens = self._tokens, self._current_tokens()
+        if before is not self._tokens:
+            changed = before.items() ^ self._tokens.items()
+            self._pipeline.store.renew_all({tenant.name for _, tenant in changed})
+
+    def _end_leases(self) -> None:
+        now = asyncio.get_running_loop().time()
         self._pipeline.store.end_leases(lambda lease: lease.expires < now)
+
+    def _drop_idle_accounts(self) -> None:
         self._pipeline.ledger.drop_idle_accounts()
 
     def _watch_device(self) -> None:
@@ -61,27 +131,28 @@ class Housekeeping:
                 self._pipeline.on_fault(f"{work} has not returned in {limit:g} s (--hang-limit)")
                 launcher.give_up()
 
-    def _reload(self) -> None:
-        tenants = self._access.tenants
-        for files in self._access.files:
-            if files.refresh() and tenants is not None and files is tenants:
-                current = {tenant.name for tenant in tenants.value.values()}
-                self._end_leases_of_strangers(current)
-
-    def _end_leases_of_strangers(self, tenants: set[str]) -> None:
-        self._pipeline.store.end_leases(lambda lease: lease.account.tenant.name not in tenants)
+    def _watch_threads(self) -> None:
+        launcher = self._pipeline.launcher
+        for thread in (*launcher._threads, *self._threads):
+            if not thread.is_alive():
+                self._on_failure(f"the thread {thread.name} has died")
+                if thread in launcher._threads:
+                    launcher.give_up()
 
     def _release_idle_memory(self) -> None:
         pipeline = self._pipeline
         state = pipeline.admission.last_release, pipeline.ledger.stored
         quiet = not pipeline.ledger.reserved and time.monotonic() - state[0] > _IDLE_SECONDS
-        if quiet and state != self._released_at:
+        if self._releasing is not None:
+            self._check_release(self._releasing)
+        elif quiet and state != self._released_at:
             self._released_at = state
-            self._releasing = asyncio.create_task(self._release())
+            self._releasing = pipeline.copiers.submit(pipeline.engine.device.release_idle_memory)
 
-    async def _release(self) -> None:
-        try:
-            release = self._pipeline.engine.device.release_idle_memory
-            await asyncio.wrap_future(self._pipeline.copiers.submit(release))
-        except DeviceFaultError as fault:
-            self._pipeline.on_fault(str(fault))
+    def _check_release(self, release: Future[None]) -> None:
+        if release.done():
+            self._releasing = None
+            try:
+                release.result()
+            except DeviceFaultError as fault:
+                self._pipeline.on_fault(str(fault))

@@ -4,11 +4,16 @@ import datetime
 import json
 import logging
 import os
+import sys
+import threading
 import time
+from typing import Any
 
 from opwire_server._calls import Call
+from opwire_server._stderr import Stderr
 
 _calls = logging.getLogger("opwire.calls")
+_log = logging.getLogger("opwire.server")
 
 
 def log_call(call: Call, *, routine: bool) -> None:
@@ -35,14 +40,46 @@ def log_call(call: Call, *, routine: bool) -> None:
     _calls.log(level, "call", extra={"fields": fields})
 
 
-def log_to_stderr(level: str) -> None:
+def log_to_stderr(level: str) -> Stderr:
     # gRPC's core writes text of its own, by default even for each failed TLS handshake.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
-    handler = logging.StreamHandler()
-    handler.setFormatter(_JsonFormatter())
+    handler = _StderrHandler()
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("opwire").setLevel(level.upper())
     logging.captureWarnings(True)
+    sys.unraisablehook = threading.excepthook = _log_uncaught
+    return handler.stderr
+
+
+def dropped_lines() -> int:
+    handlers = logging.getLogger().handlers
+    return sum(each.stderr.dropped for each in handlers if isinstance(each, _StderrHandler))
+
+
+def _log_uncaught(failure: Any) -> None:
+    details = failure.exc_type, failure.exc_value, failure.exc_traceback
+    _log.error("uncaught exception in %s", threading.current_thread().name, exc_info=details)
+
+
+class _StderrHandler(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFormatter(_JsonFormatter())
+        self.stderr = Stderr(self._notice)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self.stderr.write(self._line(record), important=record.levelno > logging.INFO)
+        except Exception:
+            self.handleError(record)
+
+    def _notice(self, dropped: int) -> bytes:
+        message = "dropped lines, because the log was not being read"
+        facts = {"levelname": "WARNING", "msg": message, "fields": {"dropped_lines": dropped}}
+        return self._line(logging.makeLogRecord(facts))
+
+    def _line(self, record: logging.LogRecord) -> bytes:
+        return f"{self.format(record)}\n".encode()
 
 
 class _JsonFormatter(logging.Formatter):

@@ -2,6 +2,7 @@
 
 import collections
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,10 +14,11 @@ from prometheus_client import (
     ProcessCollector,
     start_http_server,
 )
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from opwire_server._access import Access
 from opwire_server._calls import Call
+from opwire_server._logs import dropped_lines
 from opwire_server._pipeline import Pipeline
 from opwire_server._ports import cannot_listen
 from opwire_server._tenants import is_valid_name
@@ -72,15 +74,15 @@ class Metrics:
         ProcessCollector(registry=registry)
         registry.register(self)
 
-    def serve(self, address: Address) -> Address:
+    def serve(self, address: Address) -> tuple[Address, threading.Thread]:
         try:
-            self._http, _ = start_http_server(
+            self._http, thread = start_http_server(
                 address.port, address.host.strip("[]"), self._registry
             )
         except OSError as error:
             raise cannot_listen(address, "--metrics-listen", error) from error
         self._http.handle_error = _log_failed_scrape  # It would print a bare traceback.
-        return Address(address.host, self._http.server_port)
+        return Address(address.host, self._http.server_port), thread
 
     def stop(self) -> None:
         if self._http is not None:
@@ -90,17 +92,33 @@ class Metrics:
     def record(self, call: Call) -> None:
         if self._http is None:
             return
-        tenant = self._label(call.account.tenant.name) if call.account else "(unknown)"
-        labels = tenant, call.operator
+        labels = self._labels(call)
         self._calls.labels(*labels, call.method, call.code).inc()
         if call.code != "OK":
             self._errors.labels(*labels, call.reason or call.code).inc()
         self._latency.labels(*labels).observe(time.monotonic() - call.start)
-        for field, counter in self._totals.items():
-            if amount := getattr(call, field):
-                counter.labels(*labels).inc(max(0, amount))
+        self._add_totals(call)
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def record_running_calls(self) -> None:
+        """So that a long call's use shows while it lasts."""
+        if self._http is None:
+            return
+        for call in self._pipeline.calls:
+            if call.operator != "none":  # Otherwise its label is not known yet.
+                self._add_totals(call)
+
+    def _add_totals(self, call: Call) -> None:
+        for field, counter in self._totals.items():
+            total, recorded = getattr(call, field), call.recorded.get(field, 0)
+            if total > recorded:
+                counter.labels(*self._labels(call)).inc(total - recorded)
+                call.recorded[field] = total
+
+    def _labels(self, call: Call) -> tuple[str, str]:
+        tenant = self._label(call.account.tenant.name) if call.account else "(unknown)"
+        return tenant, call.operator
+
+    def collect(self) -> Iterator[Metric]:
         """Runs on the HTTP server's thread, so it only reads."""
         pipeline = self._pipeline
         broken_files = sum(files.broken for files in self._access.files)
@@ -111,6 +129,9 @@ class Metrics:
             ("opwire_broken_files", "Tenants or TLS files that did not reload", broken_files),
         ):
             yield GaugeMetricFamily(name, text, value)
+        yield CounterMetricFamily(
+            "opwire_dropped_log_lines", "Lines that standard error did not take", dropped_lines()
+        )
         accounts, labels = list(pipeline.ledger.accounts.values()), self._tenant_labels.copy()
         for name, field, text in _TENANT_GAUGES:
             totals = collections.Counter(dict.fromkeys(labels, 0))

@@ -46,7 +46,7 @@ class Pipeline:
         self._planner = Planner(engine, limits)
         self._started = asyncio.Event()
         self._refusal: CallError | None = None
-        self._calls = 0
+        self.calls: set[Call] = set()
         self._no_calls = asyncio.Event()
         self._no_calls.set()
 
@@ -62,7 +62,7 @@ class Pipeline:
     async def finish_calls(self, seconds: float) -> bool:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._no_calls.wait(), seconds)
-        return not self._calls
+        return not self.calls
 
     async def finish_copies(self, seconds: float) -> bool:
         """A cancelled call does not wait for its last copy."""
@@ -82,15 +82,15 @@ class Pipeline:
         """`end` must follow, even if this raises."""
         call.account = account = self.ledger.account(tenant)
         account.calls += 1
-        self._calls += 1
+        self.calls.add(call)
         self._no_calls.clear()
 
     def end(self, call: Call) -> None:
         if call.account is None:
             return
         call.account.calls -= 1
-        self._calls -= 1
-        if not self._calls:
+        self.calls.remove(call)
+        if not self.calls:
             self._no_calls.set()
 
     def check_load(self, call: Call) -> None:

@@ -25,6 +25,7 @@ from opwire_server._health import Health
 from opwire_server._housekeeping import Housekeeping
 from opwire_server._inference.service import InferenceService
 from opwire_server._limits import derive_limits
+from opwire_server._loop import LoopMonitor
 from opwire_server._metrics import Metrics
 from opwire_server._pipeline import Pipeline
 from opwire_server._reflection import add_reflection
@@ -65,21 +66,34 @@ class Server:
         self.pipeline = Pipeline(engine, settings, limits, self._on_fault)
         self._metrics = Metrics(self.pipeline, self._access, lambda: self._health.ready)
 
-    async def serve(self, on_ready: Callable[[], object] = lambda: None) -> None:
-        """Returns after `stop`, or a device fault. Raises StartError."""
-        housekeeping = asyncio.create_task(Housekeeping(self.pipeline, self._access).run())
+    async def serve(
+        self,
+        on_ready: Callable[[], object] = lambda: None,
+        on_hung: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Returns after `stop`, or a fault. Raises StartError.
+
+        `on_hung` is called on another thread, if the event loop stays stuck for the hang limit.
+        """
+        monitor = LoopMonitor(self._settings.hang_limit, self._health.probes.set_stuck, on_hung)
+        with contextlib.closing(monitor):
+            await self._serve(on_ready, monitor)
+
+    async def _serve(self, on_ready: Callable[[], object], monitor: LoopMonitor) -> None:
+        housekeeping = Housekeeping(self.pipeline, self._access, self._metrics, self._on_failure)
+        housekeeping.watch(monitor.thread)
         checked = False
         try:
-            await self._listen()
+            await self._listen(housekeeping)
             if checked := await self._check_device():
                 self._turn_ready()
                 on_ready()
                 await self._stop.wait()
         finally:
             await self._drain()
-            housekeeping.cancel()
+            housekeeping.close()
             self._metrics.stop()
-            self._health.stop_probes()
+            self._health.probes.stop()
             self.pipeline.close()
             if checked and not self.pipeline.launcher.stuck:  # Otherwise a thread may be using it.
                 self.pipeline.engine.device.close()
@@ -89,7 +103,7 @@ class Server:
         self._notice_seconds = notice_seconds
         self._stop.set()
 
-    async def _listen(self) -> None:
+    async def _listen(self, housekeeping: Housekeeping) -> None:
         settings = self._settings
         rpcs = Rpcs(self.pipeline, self._access, self._metrics)
         server = ports.new_server(rpcs.interceptors(), MAX_MESSAGE_BYTES)
@@ -103,10 +117,13 @@ class Server:
             )
             server = inference.new_server(rpcs)
             await self._start(server, "inference_listen", settings.inference_listen)
-        if settings.health_listen:
-            self.addresses["health_listen"] = self._health.serve_probes(settings.health_listen)
-        if settings.metrics_listen:
-            self.addresses["metrics_listen"] = self._metrics.serve(settings.metrics_listen)
+        for setting, address, serve in (
+            ("health_listen", settings.health_listen, self._health.probes.serve),
+            ("metrics_listen", settings.metrics_listen, self._metrics.serve),
+        ):
+            if address:
+                self.addresses[setting], thread = serve(address)
+                housekeeping.watch(thread)
 
     async def _start(self, server: grpc.aio.Server, setting: str, address: Address) -> None:
         certificates = self._access.certificates
@@ -147,11 +164,14 @@ class Server:
         _log.info("ready", extra={"fields": fields})
 
     def _on_fault(self, description: str) -> None:
+        self._on_failure(description, part="device")
+
+    def _on_failure(self, description: str, part: str = "background work") -> None:
         if self.fault is None:
-            _log.critical("the device is broken, so the server is stopping: %s", description)
+            _log.critical("the %s is broken, so the server is stopping: %s", part, description)
             self.fault = description
             self._health.set(ready=False, alive=False)
-            self.pipeline.refuse_new_calls("the server's device is broken, and it is restarting")
+            self.pipeline.refuse_new_calls(f"the server's {part} is broken, and it is restarting")
             self._drain_seconds = _FAULT_GRACE_SECONDS
             self.stop(_FAULT_GRACE_SECONDS)
 
@@ -192,7 +212,7 @@ def _on_daemon_thread(function: Callable[[], object]) -> Future[Any]:
     def run() -> None:
         try:
             outcome.set_result(function())
-        except Exception as error:
+        except BaseException as error:
             outcome.set_exception(error)
 
     threading.Thread(target=run, name="opwire-check", daemon=True).start()

@@ -49,7 +49,7 @@ class Settings(BaseSettings):
     stall_limit: _Seconds = 30
     """Seconds in which a client must send or read each 2 MiB."""
     hang_limit: _Seconds = 120
-    """Seconds without progress after which the device counts as broken."""
+    """Seconds without progress after which the device, or the server, counts as broken."""
     drain_limit: _Seconds = 60
     """Seconds that running calls get to finish after SIGTERM."""
     allow_anonymous: bool = False

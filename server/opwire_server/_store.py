@@ -1,10 +1,10 @@
 """Tensors that stay on the server, and the leases that hold them. Only the event loop uses it."""
 
+import asyncio
 import collections
 import hashlib
 import hmac
 import secrets
-import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,7 +30,7 @@ class Stored:
 @dataclass(eq=False)
 class Lease:
     account: Account
-    expires: float
+    expires: float  # By the event loop's clock.
     id: str = field(default_factory=lambda: secrets.token_hex(16))
     requests: dict[str, int] = field(default_factory=dict)  # handle -> its request id's hash
     abandoned: collections.deque[int] = field(
@@ -53,7 +53,7 @@ class Store:
                 Reason.COUNT_LIMIT,
                 f"the tenant has {limit} leases, which is the limit; close clients, or share one",
             )
-        lease = Lease(account, time.monotonic() + self.lease_seconds)
+        lease = Lease(account, self._expiry())
         self._leases[lease.id] = lease
         account.leases += 1
         return lease
@@ -62,8 +62,13 @@ class Store:
         lease = self._leases.get(lease_id)
         if lease is None or lease.account is not account:
             raise _no_lease()
-        lease.expires = time.monotonic() + self.lease_seconds
+        lease.expires = self._expiry()
         return lease
+
+    def renew_all(self, tenants: set[str]) -> None:
+        for lease in self._leases.values():
+            if lease.account.tenant.name in tenants:
+                lease.expires = self._expiry()
 
     def end_lease(self, lease: Lease) -> None:
         self.free(lease, list(lease.requests))
@@ -132,6 +137,9 @@ class Store:
             self._handles[handle] = stored
             lease.requests[handle] = hash(request_id)
             lease.account.handles += 1
+
+    def _expiry(self) -> float:
+        return asyncio.get_running_loop().time() + self.lease_seconds
 
     def _check_room(self, account: Account, count: int) -> None:
         if account.handles + count > (limit := self._ledger.limits.stored_tensors_per_tenant):

@@ -1,7 +1,6 @@
 """The exchange of ExecuteStream: header, go-ahead, chunks in, header, chunks out."""
 
 import asyncio
-import time
 from collections.abc import Awaitable
 from typing import Any, TypeVar
 
@@ -109,7 +108,8 @@ class _Stream:
         return requests.parse_with_data(messages.ExecuteStreamRequest, message)
 
     async def _paced(self, transfer: Awaitable[_Result]) -> _Result:
-        start = time.monotonic()
+        clock = asyncio.get_running_loop().time
+        start = clock()
         try:
             async with asyncio.timeout(self._seconds_left):
                 return await transfer
@@ -122,7 +122,7 @@ class _Stream:
         except (grpc.aio.InternalError, asyncio.InvalidStateError) as error:
             raise asyncio.CancelledError from error  # The client has gone.
         finally:
-            elapsed = time.monotonic() - start
+            elapsed = clock() - start
             self._seconds_left -= elapsed
             self._call.transfer_seconds += elapsed
 

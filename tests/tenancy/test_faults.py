@@ -1,6 +1,5 @@
 import contextlib
 import signal
-import threading
 import types
 
 import numpy as np
@@ -128,20 +127,6 @@ def test_sigterm_during_start_up_exits_cleanly():
         server.process.send_signal(signal.SIGTERM)
         assert server.process.wait(60) == 0
         assert len(server.records) == len(server.log.splitlines()) == 1
-
-
-def test_probes_are_answered_while_the_front_end_is_stuck(lab):
-    lab.start(health_listen="127.0.0.1:0")
-    stuck, proceed = threading.Event(), threading.Event()
-    lab.server.pipeline.check_open = lambda: (stuck.set(), proceed.wait(30))
-    call = lab.wire("ann").future("AcquireLease", b"")
-    stuck.wait()
-    with probes(lab.server.addresses["health_listen"]) as probe:
-        reply = probe.future("/grpc.health.v1.Health/Check", b"").result()
-        assert outcome(probe.future("GetInfo", b"")) == "UNIMPLEMENTED"
-    assert not call.done()
-    proceed.set()
-    assert messages.HealthCheckResponse.FromString(reply).status == SERVING
 
 
 def test_idle_memory_goes_back_also_after_an_upload_that_never_ran(lab, monkeypatch):

@@ -33,6 +33,20 @@ def test_calls_errors_times_and_bytes_by_tenant_and_operator(lab, scrape):
         assert seen.total(f"opwire_{stage}_seconds_total", **pad) > 0
 
 
+def test_a_call_shows_what_it_has_used_before_it_ends(lab, scrape):
+    def used():
+        seen, names = scrape(), ("device_seconds", "received_bytes")
+        return [seen.total(f"opwire_{name}_total", tenant="ann", operator="pad") for name in names]
+
+    unread = lab.wire("ann").start(grow(16 * MIB)).finish().go_ahead()
+    wait_until(lambda: all(used()))
+    before = used()
+    assert scrape().total("opwire_calls_total") == 0
+    assert unread.outcome() == "OK"
+    wait_until(lambda: scrape().total("opwire_calls_total"))
+    assert used() == before
+
+
 def test_gauges_follow_the_ledger_back_to_zero(lab, scrape):
     def gauges():
         seen = scrape()

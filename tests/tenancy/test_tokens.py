@@ -74,7 +74,7 @@ def test_a_new_token_works_with_the_entry_printed_for_it(tmp_path, capsys, name)
 
 
 def test_a_reload_adds_changes_and_revokes(lab):
-    lab.start()
+    lab.start(lease=3)
     kept = lab.client("ann").put(np.zeros(100, np.uint8))
     replace_file(lab.file, tenants_file(bob='memory = "1MiB"', dan=""))
     wait_until(lambda: tenant_of(lab.server, token("dan")) == "dan")
