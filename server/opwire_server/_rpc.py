@@ -8,6 +8,8 @@ import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
+import grpc
+
 from opwire._wire import status
 from opwire._wire.status import Reason
 from opwire_kernels.errors import KernelError
@@ -89,4 +91,7 @@ class Rpcs:
 async def _abort(call: Call, context: Any) -> None:
     """Always raises."""
     reason, message = Reason[call.reason], f"{call.error} (call {call.id})"
-    await context.abort(reason.code, message, status.trailers(reason, message, call.id))
+    try:
+        await context.abort(reason.code, message, status.trailers(reason, message, call.id))
+    except grpc.aio.InternalError as error:
+        raise asyncio.CancelledError from error  # The client has gone, which is no error of ours.

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import threading
+import types
 
 import grpc
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 from opwire._wire.status import error_info
 from opwire_server._errors import CallError
+from opwire_server._inference.messages import SERVICE
 from opwire_server._inference.slots import MAX_CALLS, SLOTS, Slots
 from opwire_server._server import Server
 from opwire_server._settings import read_settings
@@ -17,6 +19,7 @@ from tests.cluster.certificates import Certificates
 from tests.inference.raw_client import RawClient, request_for, serialize
 from tests.support.servers import new_device, running, wait_until
 from tests.tenancy.scraping import Scrape
+from tests.tenancy.wire import Wire
 
 Code = grpc.StatusCode
 PORT = {"inference_listen": "127.0.0.1:0"}
@@ -172,6 +175,43 @@ def test_a_request_that_never_comes_loses_its_slot(held_request):
     with running(stall_limit=0.05, **PORT) as server, RawClient(server) as client:
         calls = [client.start_with("ModelInfer", held_request()) for _ in range(SLOTS)]
         assert [reason(call) for call in calls] == ["STALLED"] * SLOTS
+
+
+def unread_calls(server, tenant, count, size):
+    """Returns the connection, which a test must close, and calls whose replies wait for it."""
+    wire = Wire(types.SimpleNamespace(address=str(server.addresses["inference_listen"])))
+    wire.metadata = [("authorization", f"Bearer {tenant}")]
+    request = padding(1, added=size - 1)
+    streams = [wire.stream(f"/{SERVICE}/ModelInfer") for _ in range(count)]
+    return wire, [stream.send(request).finish() for stream in streams]
+
+
+def has_stalled(server, tenant, size):
+    """Whether the tenant's calls have ended, and left replies of over `size` bytes."""
+    account = server.pipeline.ledger.accounts.get(tenant)
+    return account is not None and not account.calls and account.buffered > size
+
+
+def test_a_reply_that_is_never_read_loses_its_slot_and_counts_against_its_tenant(tenants):
+    limits = {"stall_limit": 2, "host_memory_limit": "20MiB"}
+    with running(tenants=tenants, **limits, **PORT) as server:
+        wire, unread = unread_calls(server, "large", SLOTS // 2, 3 * MIB)
+        with wire, RawClient(server, "large") as same, RawClient(server, "small") as other:
+            wait_until(lambda: has_stalled(server, "large", 12 * MIB))
+            assert "unread replies" in same.start("ModelInfer", padding(1)).details()
+            assert other.start("ModelInfer", padding(1)).code() == Code.OK
+            assert {stream.outcome() for stream in unread} == {"STALLED"}
+            wait_until(lambda: not server.pipeline.ledger.accounts)
+            assert same.start("ModelInfer", padding(1)).code() == Code.OK
+
+
+def test_replies_that_are_never_read_still_count_as_their_tenants_calls(tenants, monkeypatch):
+    monkeypatch.setattr("opwire_server._inference.slots.MAX_CALLS", 4)
+    with running(tenants=tenants, stall_limit=2, **PORT) as server:
+        wire, _ = unread_calls(server, "large", 2, MIB)
+        with wire, RawClient(server, "large") as same:
+            wait_until(lambda: has_stalled(server, "large", 2 * MIB))
+            assert "calls at once" in same.start("ModelInfer", padding(1)).details()
 
 
 def test_all_tenants_together_have_only_so_many_slots():

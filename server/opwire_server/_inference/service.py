@@ -17,6 +17,7 @@ from opwire._wire.status import Reason
 from opwire_server import _ports as ports
 from opwire_server._calls import Call
 from opwire_server._errors import CallError, malformed
+from opwire_server._gate import when_rpc_ends
 from opwire_server._inference import messages, models, programs, slots, tensors
 from opwire_server._pipeline import Pipeline
 from opwire_server._rpc import Handler, Rpcs
@@ -70,10 +71,25 @@ class InferenceService:
         async def body(call: Call, unused_iterator: Any, context: Any) -> None:
             async with self._slots.held(call.caller.tenant.name):
                 call.queue_seconds += time.monotonic() - call.start
-                # No time limit: gRPC keeps a reply until it is read, so the call keeps its slot.
-                await _unless_gone(context.write(await answer(call, context)))
+                await self._write(call, context, await answer(call, context))
 
         return rpcs.handler(name, body, routine=name != "ModelInfer")
+
+    async def _write(self, call: Call, context: Any, reply: bytes) -> None:
+        seconds = self._pipeline.settings.stall_limit
+        try:
+            async with asyncio.timeout(seconds):
+                # Apart from the reply, or gRPC would try to send it again with an error.
+                await _unless_gone(context.send_initial_metadata(()))
+                await _unless_gone(context.write(reply))
+        except TimeoutError:
+            # gRPC cannot take a write back. The call gives up its slot, but it and its reply count
+            # against its tenant until the client reads or leaves.
+            call.buffer(len(reply))
+            when_rpc_ends(self._slots.count_call(call.caller.tenant.name))
+            raise CallError(
+                Reason.STALLED, f"the reply was not read in {seconds:g} s (--stall-limit)"
+            ) from None
 
     async def _server_metadata(self, call: Call, request: Any, raw_inputs: object) -> _Fields:
         return {"name": "opwire", "version": __version__, "extensions": ["model_configuration"]}

@@ -7,7 +7,7 @@ Instead a call's request stays unread, at the client, until the call has one of 
 import asyncio
 import collections
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
 from opwire._wire.framing import MAX_MESSAGE_BYTES
@@ -41,9 +41,8 @@ class Slots:
     @contextlib.asynccontextmanager
     async def held(self, tenant: str) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
+            stack.callback(self.count_call(tenant))
             share = self._shares[tenant]
-            share.calls += 1
-            stack.callback(self._leave, tenant)
             self._check_room(share)
             try:
                 async with asyncio.timeout(self._wait_limit):
@@ -54,6 +53,11 @@ class Slots:
                     Reason.OVERLOADED, f"the call waited {self._wait_limit:g} s for earlier ones"
                 ) from None
             yield
+
+    def count_call(self, tenant: str) -> Callable[[], None]:
+        """Until the function that it returns is called."""
+        self._shares[tenant].calls += 1
+        return lambda: self._leave(tenant)
 
     def _check_room(self, share: _Share) -> None:
         calls = sum(other.calls for other in self._shares.values())
