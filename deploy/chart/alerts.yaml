@@ -12,6 +12,23 @@ groups:
         annotations:
           summary: No replica is ready.
 
+      # A server exits about two seconds after a device fault, too soon for a scrape to see why.
+      # So these two look at what follows: it comes back in the same place, or it does not.
+      - alert: OpwireRestarted
+        expr: >-
+          changes(process_start_time_seconds[15m]) >= 1
+          and on (job, instance) last_over_time(opwire_ready[15m])
+        labels: {severity: warning}
+        annotations:
+          summary: A replica restarted, and lost its tensors. Look in its previous log for a fault.
+
+      - alert: OpwireReplicaDown
+        expr: up == 0 and on (job, instance) last_over_time(opwire_ready[1h])
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica has stopped answering. Look in its log for a fault.
+
       - alert: OpwireRestarting
         expr: >-
           changes(process_start_time_seconds[30m]) >= 3
@@ -57,3 +74,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A tenants or TLS file did not reload, and the next start will fail on it.
+
+      - alert: OpwireLogDropped
+        expr: increase(opwire_dropped_log_lines_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Nothing is reading a replica's log, or its disk is full.

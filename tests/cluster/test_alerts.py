@@ -25,7 +25,8 @@ def labels_by_metric():
         with pytest.raises(opwire.InvalidArgument):
             client.pad(X, [(0, 0)])
         samples = Scrape(server.addresses["metrics_listen"]).samples
-    return {sample.name: sample.labels.keys() for sample in samples}
+    by_prometheus = {"up": ()}
+    return {**by_prometheus, **{sample.name: sample.labels.keys() for sample in samples}}
 
 
 @pytest.mark.parametrize("rule", GROUP["rules"], ids=lambda rule: rule["alert"])
