@@ -6,14 +6,12 @@ import atexit
 import ctypes
 import functools
 import gc
-import json
 import logging
 import os
-import re
-import secrets
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from opwire import __version__
@@ -23,7 +21,7 @@ from opwire_server._logs import log_to_stderr
 from opwire_server._server import Server
 from opwire_server._settings import Settings, flag, read_settings
 from opwire_server._stderr import Stderr
-from opwire_server._tenants import NAME_RULE, digest, is_valid_name
+from opwire_server._tokens import new_token
 
 # Between failing health checks and refusing calls, so that balanced clients move on first.
 _NOTICE_SECONDS = 0.5
@@ -45,7 +43,8 @@ def main(
     flags = vars(parser.parse_args(arguments))
     try:
         if flags.pop("command") == "token":
-            print(_new_token(flags["name"]))
+            file = flags.get("tenants") or os.environ.get("OPWIRE_TENANTS")
+            print(new_token(flags["name"], Path(file) if file else None))
             sys.exit(0)
         settings = read_settings(**flags)
     except ValueError as error:
@@ -86,17 +85,6 @@ def _tune_allocator() -> None:
             mallopt(option, value)
 
 
-def _new_token(name: str) -> str:
-    if not is_valid_name(name):
-        raise ValueError(f"the tenant name {name!r} must be {NAME_RULE}")
-    token = f"opw_{secrets.token_urlsafe(32)}"
-    key = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)
-    return (
-        f"Give this token to the tenant. It is not shown again:\n\n{token}\n\n"
-        f'Add this to the tenants file:\n\n[tenants.{key}]\ntoken_sha256 = "{digest(token)}"'
-    )
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="opwire-server",
@@ -116,4 +104,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.set_defaults(command=None)
     token = commands.add_parser("token", help="print a new token, and its entry for --tenants")
     token.add_argument("name", help="the tenant")
+    token.add_argument(
+        "--tenants", metavar="FILE", default=argparse.SUPPRESS, help="to look the tenant up in"
+    )
     return parser

@@ -14,6 +14,7 @@ from opwire_server._values import Size, problems
 NAME_RULE = "1 to 64 letters, digits or . _ @ -"
 _NAME = re.compile(r"[\w.@-]{1,64}")
 _KEYS = "the file has [tenants.NAME] tables, with token_sha256, memory and weight"
+_ONE_ENTRY = 'A tenant has one table, and lists its tokens as token_sha256 = ["...", "..."]'
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,9 @@ def parse_tenants(content: bytes) -> dict[str, Tenant]:
         entries = _File.model_validate(tomllib.loads(content.decode("utf-8-sig"))).tenants
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text") from None
+    except tomllib.TOMLDecodeError as error:
+        repeated = str(error).startswith(("Cannot declare", "Cannot overwrite"))
+        raise ValueError(f"{error}. {_ONE_ENTRY}" if repeated else str(error)) from None
     except ValidationError as error:
         raise ValueError(
             "; ".join(_explain(where, why) for where, _, why in problems(error))
