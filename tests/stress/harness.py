@@ -40,10 +40,10 @@ class Server(ServerProcess):
 
 
 @contextlib.contextmanager
-def serving(report, *flags, **options):
+def serving(report, *flags, heavy_weight=3, **options):
     """The tenant `heavy` has weight 3, and `ann` and `bob` 1. A logged error fails the trial."""
     with tempfile.TemporaryDirectory() as folder:
-        tenants = tenants_file(ann="", bob="", heavy="weight = 3")
+        tenants = tenants_file(ann="", bob="", heavy=f"weight = {heavy_weight}")
         file = replace_file(Path(folder, "tenants.toml"), tenants)
         with Server("--tenants", file, "--metrics-listen=127.0.0.1:0", *flags, **options) as server:
             yield server
