@@ -207,6 +207,10 @@ class GpuRun:
             self._gpu.tables[key] = tables  # Only now: `make` may be paused, or abandoned.
         return tables
 
+    def write(self, tensor: GpuTensor, data: bytes) -> None:
+        """Queues a copy from the host, for a table of `cached`. Large data would have to wait."""
+        self._gpu.write(tensor, 0, memoryview(data))
+
     def fill(self, tensor: GpuTensor, byte: int) -> None:
         if tensor.size:
             for (piece,) in self._pieces(tensor):
@@ -246,6 +250,10 @@ class GpuRun:
             self._work_since_checkpoint = self._launches_since_checkpoint = 0
             self._checkpoint()
 
+    def work_of_moving(self, nbytes: int) -> int:
+        """What to account for a step that only moves bytes, however slow the plan's others are."""
+        return math.ceil(nbytes * WORK_PER_BYTE / self._pace.cost)
+
     def _pieces(self, *tensors: GpuTensor) -> Iterator[tuple[GpuTensor, ...]]:
         """Cuts tensors of one size alike, and accounts for moving each piece of a large one."""
         total = tensors[0].nbytes
@@ -255,7 +263,7 @@ class GpuRun:
         for start in range(0, total, _PIECE_BYTES):
             size = min(_PIECE_BYTES, total - start)
             yield tuple(tensor.view(np.uint8).at(start).first(size) for tensor in tensors)
-            self.account(int(len(tensors) * size * WORK_PER_BYTE / self._pace.cost))
+            self.account(self.work_of_moving(len(tensors) * size))
 
     @property
     def _launch_work(self) -> int:
