@@ -92,18 +92,23 @@ def correlate(
     weight: Array,
     geometry: Geometry,
     tile: Tile,
+    start: int,
+    stop: int,
     patch: Array,
     products: Array,
 ) -> None:
-    """Needs a dilation of 1.
+    """Adds the steps from `start` to `stop` to the sums, which the first step clears.
+
+    A step is a piece of the filter for one input channel. The dilation must be 1.
 
     A piece of the filter slides over a widened patch as over one long row, so that short rows
     vectorise too. Positions where it straddles two rows are dropped.
     """
     _, in_channels, out_channels, down, across = geometry
     all_taps, offsets = np.empty(PIECE_SIDE**2, np.float32), np.empty(PIECE_SIDE**2, np.intp)
-    clear(sums, 0, tile.convolutions * tile.channels * tile.pitch)
-    for number in range(_piece_count(down) * _piece_count(across)):
+    if start == 0:
+        clear(sums, 0, tile.convolutions * tile.channels * tile.pitch)
+    for number in range(start // in_channels, -(-stop // in_channels)):
         piece_rows = _piece(down, number // _piece_count(across))
         piece_columns = _piece(across, number % _piece_count(across))
         rows = _line_under(down, piece_rows, tile.first_row, tile.rows)
@@ -111,8 +116,10 @@ def correlate(
         taps, width = all_taps[: piece_rows[1] * piece_columns[1]], columns[1]
         for k in range(taps.size):
             offsets[k] = k // piece_columns[1] * width + k % piece_columns[1]
-        for plane in range(tile.convolutions * in_channels):
-            local, in_channel = divmod(plane, in_channels)
+        lowest = max(start - number * in_channels, 0)
+        count = min(stop - number * in_channels, in_channels) - lowest
+        for plane in range(tile.convolutions * count):
+            local, in_channel = plane // count, lowest + plane % count
             convolution = tile.first_convolution + local
             read_grid(
                 patch, 0, x, geometry, convolution * in_channels + in_channel, rows, columns, 0

@@ -75,10 +75,16 @@ def gemm(
     weight: Array,
     geometry: Geometry,
     tile: Tile,
+    start: int,
+    stop: int,
     filters: Array,
     columns: Array,
 ) -> None:
-    """A short last block of channels spills into the next lines of `sums`, before their turn."""
+    """Adds the chunks from `start` to `stop` to the sums, which the first chunk clears.
+
+    A short last block of channels spills into the next lines of `sums`, before their turn. So a
+    tile of several convolutions must get all its chunks at once.
+    """
     channels_per_operand = 2 if x.itemsize == 1 else 1
     area = geometry.down.filter * geometry.across.filter
     depth = -(-geometry.in_channels // channels_per_operand) * area
@@ -86,8 +92,9 @@ def gemm(
     for local in range(tile.convolutions):
         convolution = tile.first_convolution + local
         lines = sums[local * tile.channels * tile.pitch :]
-        clear(lines, 0, tile.channels * tile.pitch)
-        for first in range(0, depth, CHUNK_DEPTH):
+        if start == 0:
+            clear(lines, 0, tile.channels * tile.pitch)
+        for first in range(start * CHUNK_DEPTH, stop * CHUNK_DEPTH, CHUNK_DEPTH):
             taps = all_taps[: depth - first]
             _list_taps(taps, geometry, first, channels_per_operand)
             _gather_filters(filters, weight, geometry, tile, convolution, taps)

@@ -8,8 +8,8 @@ import numpy as np
 from opwire_kernels.algorithms import Algorithm, Target
 from opwire_kernels.batch_conv.cuda_launch import geometry_struct, output_struct
 from opwire_kernels.batch_conv.spec import BatchConv
-from opwire_kernels.devices.gpu import BLOCK, GpuRun, GpuTensor
-from opwire_kernels.devices.kernel import Module, divisor, instance, struct
+from opwire_kernels.devices.gpu import BLOCK, MAX_CACHED_BYTES, GpuRun, GpuTensor
+from opwire_kernels.devices.kernel import Kernel, Module, divisor, instance, struct
 from opwire_kernels.tensors import FLOAT32, INT8, INT32, TensorSpec, ceil_div, spec
 
 _PIXELS = 4  # for each thread, as in direct.cu
@@ -18,6 +18,9 @@ _ENOUGH_THREADS = 1 << 16
 _MIN_PART_DEPTH = 64
 _MAX_PART_DEPTH = 1 << 16  # With more, one slice of work would be too few threads.
 _MAX_PARTS = 1 << 12  # One thread adds them up.
+_ROUND_DEPTH = 1 << 13  # For a part that is longer than _MAX_PART_DEPTH all the same.
+_CARRIED_SUMS = MAX_CACHED_BYTES // 4
+_EPILOGUE_DEPTH = 16  # Finishing a result costs about as much as so many products.
 
 MODULE = Module(
     "batch_conv/direct.cu",
@@ -59,13 +62,23 @@ class _Division:
 
     @functools.cached_property
     def parts(self) -> int:
-        wanted = max(_ENOUGH_THREADS // self.threads_per_part, self.depth // _MAX_PART_DEPTH)
+        wanted = max(
+            _ENOUGH_THREADS // self.threads_per_part, ceil_div(self.depth, _MAX_PART_DEPTH)
+        )
         affordable = self.workspace_budget // (4 * self.problem.result.size)
         return max(1, min(wanted, affordable, self.depth // _MIN_PART_DEPTH, _MAX_PARTS))
 
     @property
     def part_depth(self) -> int:
         return ceil_div(self.depth, self.parts)
+
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.threads_per_part * self.parts, BLOCK)
+
+    @functools.cached_property
+    def only_round(self) -> np.void:
+        return struct(start=0, stop=self.part_depth)
 
     @functools.cached_property
     def structs(self) -> tuple[np.void, np.void, np.void]:
@@ -121,14 +134,39 @@ def _run(
     if problem.layout.pack > 1:
         x, weight = x.view(INT32), weight.view(INT32)
     kernel = MODULE.kernel("direct", x.dtype, y.dtype, problem.sum_dtype, division.channels)
-    blocks = ceil_div(division.threads_per_part * division.parts, BLOCK)
-    block_work = BLOCK * _PIXELS * _CHANNELS * division.part_depth
     arguments = x, weight, bias, z, y, partial_sums, *division.structs
-    gpu.launch_in_slices(kernel, blocks, BLOCK, block_work, *arguments)
+    if division.part_depth > _MAX_PART_DEPTH:
+        _launch_in_rounds(gpu, kernel, division, *arguments)
+    else:
+        work, sole = _block_work(division.part_depth), division.only_round
+        gpu.launch_in_slices(kernel, division.blocks, BLOCK, work, *arguments, sole, None)
     if partial_sums is not None:
         kernel = MODULE.kernel("finish_parts", y.dtype, problem.sum_dtype)
+        blocks, work = ceil_div(y.size, BLOCK), gpu.work_of_moving(BLOCK * 4 * division.parts)
         sizes = y.size, division.parts, divisor(problem.window.output_pixels)
-        gpu.launch_over(kernel, y.size, partial_sums, bias, z, y, *sizes, division.structs[-1])
+        finishing = partial_sums, bias, z, y, *sizes, division.structs[-1]
+        gpu.launch_in_slices(kernel, blocks, BLOCK, work, *finishing)
+
+
+def _block_work(depth: int) -> int:
+    return BLOCK * _PIXELS * _CHANNELS * (depth + _EPILOGUE_DEPTH)
+
+
+def _launch_in_rounds(gpu: GpuRun, kernel: Kernel, division: _Division, *arguments: object) -> None:
+    """A few blocks at a time go through all the rounds, so that their sums need little room.
+
+    That room is the device's, because `direct` also serves calls that allow no workspace. Other
+    calls run between rounds, so its key is one that nobody shares.
+    """
+    room = spec(_CARRIED_SUMS, division.problem.sum_dtype)
+    (carried,) = gpu.cached(object(), [room], lambda _: None)
+    most_blocks = _CARRIED_SUMS // (BLOCK * _PIXELS * division.channels)
+    for first in range(0, division.blocks, most_blocks):
+        blocks = min(most_blocks, division.blocks - first)
+        for start in range(0, division.part_depth, _ROUND_DEPTH):
+            span = struct(start=start, stop=min(start + _ROUND_DEPTH, division.part_depth))
+            gpu.launch(kernel, blocks, BLOCK, first, *arguments, span, carried)
+            gpu.account(blocks * _block_work(_ROUND_DEPTH))
 
 
 ALGORITHM = Algorithm("direct", _run, deterministic=True, workspace=_workspace)

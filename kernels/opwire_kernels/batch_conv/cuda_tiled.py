@@ -9,7 +9,7 @@ import numpy as np
 from opwire_kernels.algorithms import Algorithm, Target
 from opwire_kernels.batch_conv.cuda_launch import output_struct
 from opwire_kernels.batch_conv.spec import BatchConv
-from opwire_kernels.devices.gpu import BLOCK, GpuRun, GpuTensor
+from opwire_kernels.devices.gpu import BLOCK, VECTOR_BYTES, GpuRun, GpuTensor
 from opwire_kernels.devices.kernel import Module, divisor, instance, short_divisor, struct
 from opwire_kernels.tensors import INT32, TensorSpec, ceil_div, spec
 
@@ -20,6 +20,7 @@ _TILE_DEPTH = 16
 _TILE_THREADS = 256
 
 _PACKING_BLOCK_ITEMS = 4 * BLOCK  # As in packs.cuh.
+_PACKING_BLOCK_BYTES = _PACKING_BLOCK_ITEMS * 2 * VECTOR_BYTES  # Read and written, at most.
 
 _PACK = 4  # Channels in a word.
 _MIN_CHANNELS = 5  # Fewer are one thread's share in `direct`, and would leave a tile all but empty.
@@ -215,9 +216,9 @@ def _algorithm(
     ) -> None:
         plan = _launches(problem, choose)
         if plan.pack_blocks:
-            tensors = x, weight, packed_x, packed_weight
-            pack = MODULE.kernel("pack_channels")
-            gpu.launch(pack, plan.pack_blocks, BLOCK, *tensors, *plan.pack_arguments)
+            packing = x, weight, packed_x, packed_weight, *plan.pack_arguments
+            pack, work = MODULE.kernel("pack_channels"), gpu.work_of_moving(_PACKING_BLOCK_BYTES)
+            gpu.launch_in_slices(pack, plan.pack_blocks, BLOCK, work, *packing)
         x = packed_x if packed_x.size else x.view(INT32)
         weight = packed_weight if packed_weight.size else weight.view(INT32)
         kernel = MODULE.kernel("tiled", plan.gather, product)

@@ -2,6 +2,7 @@
 //
 // A thread sums one part of the filter for a few channels and pixels. There is one part, unless
 // the results alone are too few to fill the GPU; `finish_parts` then adds the parts up in order.
+// A part that is too long for one launch is summed in rounds.
 #include "batch_conv/epilogue.cuh"
 #include "batch_conv/geometry.cuh"
 
@@ -32,6 +33,11 @@ struct Division {
   i64 image_size, depth, part_depth;
   // Products are taken in runs along `inner`, which never moves between rows.
   FilterAxis inner, middle, outer;
+};
+
+// The operands of each part that one launch adds.
+struct Round {
+  i64 start, stop;
 };
 
 // An operand is a float, an int8, or four int8 channels in a word.
@@ -88,10 +94,10 @@ template <class Operand, class Sum, int CHANNELS>
 __device__ __forceinline__ void add_part(Sum (&sums)[CHANNELS * PIXELS],
                                          const Sources<Operand, CHANNELS>& sources,
                                          const Geometry& geometry, const Division& division,
-                                         i64 part) {
+                                         i64 part, const Round& round) {
   const FilterAxis &inner = division.inner, &middle = division.middle;
-  i64 rest = part * division.part_depth;
-  i64 left = min(division.part_depth, division.depth - rest);
+  i64 rest = part * division.part_depth + round.start;
+  i64 left = min(round.stop - round.start, division.depth - rest);
   i64 along = inner.length.peel(rest), line = middle.length.peel(rest);
   Tap tap{};
   tap.move(inner.step, along);
@@ -115,11 +121,13 @@ __device__ __forceinline__ void add_part(Sum (&sums)[CHANNELS * PIXELS],
 }
 
 // `partial_sums` is [row, part, pixel], or null if there is one part.
+// `carried` is [block, sum, thread]. It keeps a launch's sums between rounds, if there are several.
 template <class Operand, class T, class Sum, int CHANNELS>
 __global__ void __launch_bounds__(BLOCK, 2)
     direct(i64 first_block, const Operand* __restrict__ x, const Operand* __restrict__ weight,
            const Sum* __restrict__ bias, const T* __restrict__ z, T* __restrict__ y,
-           Sum* __restrict__ partial_sums, Geometry geometry, Division division, Output output) {
+           Sum* __restrict__ partial_sums, Geometry geometry, Division division, Output output,
+           Round round, Sum* __restrict__ carried) {
   i64 convolution = first_block * BLOCK + thread_index();
   if (convolution >= division.threads) return;
   const i64 lane = division.lanes.peel(convolution);
@@ -143,7 +151,16 @@ __global__ void __launch_bounds__(BLOCK, 2)
     sources.corners[p] = settled(x + convolution * division.image_size + i64(offset));
   }
   Sum sums[CHANNELS * PIXELS] = {};
-  add_part(sums, sources, geometry, division, part);
+  add_part(sums, sources, geometry, division, part, round);
+  if (carried) {
+    carried += blockIdx.x * (CHANNELS * PIXELS * BLOCK) + threadIdx.x;
+#pragma unroll
+    for (int i = 0; i < CHANNELS * PIXELS; ++i) {
+      if (round.start > 0) sums[i] = add(sums[i], carried[i * BLOCK]);
+      carried[i * BLOCK] = sums[i];
+    }
+    if (round.stop < division.part_depth) return;
+  }
 
   // Registers cannot be indexed, and a copy of the epilogue for each is far too much code.
   __shared__ Sum staged[CHANNELS * PIXELS][BLOCK];
@@ -165,10 +182,10 @@ __global__ void __launch_bounds__(BLOCK, 2)
 
 template <class T, class Sum>
 __global__ void __launch_bounds__(BLOCK)
-    finish_parts(const Sum* __restrict__ partial_sums, const Sum* __restrict__ bias,
-                 const T* __restrict__ z, T* __restrict__ y, i64 results, i64 parts, Divisor pixels,
-                 Output output) {
-  i64 row = thread_index();
+    finish_parts(i64 first_block, const Sum* __restrict__ partial_sums,
+                 const Sum* __restrict__ bias, const T* __restrict__ z, T* __restrict__ y,
+                 i64 results, i64 parts, Divisor pixels, Output output) {
+  i64 row = first_block * BLOCK + thread_index();
   if (row >= results) return;
   const i64 pixel = pixels.peel(row);
   Sum sum = 0;

@@ -82,14 +82,15 @@ struct Packing {
   }
 };
 
-// One launch serves both tensors: the first `x_blocks` blocks pack x, and the rest the weight.
+// One grid serves both tensors: the first `x_blocks` blocks pack x, and the rest the weight.
 __global__ void __launch_bounds__(BLOCK)
-    pack_channels(const i8* __restrict__ x, const i8* __restrict__ weight,
+    pack_channels(i64 first_block, const i8* __restrict__ x, const i8* __restrict__ weight,
                   i32* __restrict__ packed_x, i32* __restrict__ packed_weight, u32 x_blocks,
                   Packing x_packing, Packing weight_packing) {
-  if (blockIdx.x < x_blocks) {
-    x_packing.run(x, packed_x, blockIdx.x);
+  const u32 block = u32(first_block) + blockIdx.x;
+  if (block < x_blocks) {
+    x_packing.run(x, packed_x, block);
   } else {
-    weight_packing.run(weight, packed_weight, blockIdx.x - x_blocks);
+    weight_packing.run(weight, packed_weight, block - x_blocks);
   }
 }

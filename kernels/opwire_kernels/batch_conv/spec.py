@@ -20,6 +20,8 @@ ACTIVATIONS = ("identity", "relu", "h_swish", "sigmoid")
 
 _SUM_DTYPES = {INT8: INT32, FLOAT32: FLOAT32}
 _NORMAL = np.finfo(np.float32)
+# Finding what a tap reads costs as much as reading so many pixels, however few it then reads.
+_LEAST_PIXELS_PER_TAP = 32
 
 
 class Scales(NamedTuple):
@@ -88,7 +90,8 @@ class BatchConv(Problem):
     @property
     def work(self) -> int:
         image = self.convolutions * self.in_channels * self.window.input_pixels
-        return self.result.size * (self.depth + 1) + image + self._gathered
+        pixels = max(self.window.output_pixels, _LEAST_PIXELS_PER_TAP)
+        return self.result.size * (self.depth + 1) + image + self.convolutions * self.depth * pixels
 
     @property
     def tolerance(self) -> Tolerance:
@@ -98,12 +101,8 @@ class BatchConv(Problem):
 
     @property
     def reference_extra_bytes(self) -> int:
-        return 16 * self._gathered
-
-    @property
-    def _gathered(self) -> int:
-        """Elements of x under the filter, over all its positions."""
-        return self.convolutions * self.depth * self.window.output_pixels
+        """For the elements of x under the filter, over all its positions."""
+        return 16 * self.convolutions * self.depth * self.window.output_pixels
 
 
 def check(

@@ -25,6 +25,6 @@ ROWS = [
         "int8 conv 3x3 32x64x56x56",
         "batch_conv_bias",
         lambda dtype: convolution(dtype, side=3),
-        int8=Limits(operations=2, waits=1, instructions=407, sectors=8.64, occupancy=50),
+        int8=Limits(operations=2, waits=1, instructions=408, sectors=8.64, occupancy=50),
     ),
 ]

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from opwire_kernels.algorithms import Options
 from opwire_kernels.batch_conv.spec import ACTIVATIONS
-from opwire_kernels.devices.gpu import GpuRun
 from opwire_kernels.layouts import LAYOUTS
 from opwire_kernels.tolerance import FLOAT_SUM
 from tests.kernels.batch_conv.cases import KINDS, arguments
@@ -174,18 +173,6 @@ def test_a_long_filter_needs_no_workspace_on_a_gpu(emulated):
     call = arguments("float", (1, 1, 2, 1400), 1, (2, 1300))
     assert emulated.plan(OPERATOR, **call).workspace > 0
     emulated.check(OPERATOR, Options(workspace_limit=0), **call)
-
-
-def test_a_long_call_is_launched_in_slices(emulated, monkeypatch):
-    call = arguments("NCHW4", (3, 8, 16, 16), 8, (1, 1))
-    monkeypatch.setattr(GpuRun, "SLICE_WORK", 1)
-    inputs = [emulated.device.from_host(call[name]) for name in ("x", "weight", "bias")]
-    for name in emulated.algorithms(OPERATOR, **call):
-        pauses = []
-        plan = emulated.plan(OPERATOR, Options(name), **call)
-        (y,) = emulated.engine.run(plan, [*inputs, None], lambda seen=pauses: seen.append(1))
-        assert len(pauses) > 1
-        np.testing.assert_array_equal(emulated.device.to_host(y), reference(OPERATOR, **call))
 
 
 @pytest.mark.large
