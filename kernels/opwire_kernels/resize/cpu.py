@@ -21,7 +21,7 @@ _SPARSE_TILE_LINES = 8 * LANES
 # The device is never offered within an item, so each is kept to a millisecond or two: also where
 # every pixel misses the cache, or every multiply-add meets a denormal and takes 150 cycles.
 _MOST_PICKED_PIXELS = 1 << 13
-_MOST_ITEM_STEPS = 1 << 15  # Multiply-adds, of which a vector of LANES counts as one.
+_MOST_ITEM_WORK = 1 << 18  # Multiply-adds, done LANES at a time.
 
 
 def _scratch(problem: Resize, target: Target) -> tuple[TensorSpec, ...]:
@@ -64,7 +64,7 @@ def _tile(stage: Stage) -> tuple[int, int, int]:
     rows, columns = stage.rows, stage.columns
     # Where some rows have no taps, it takes more lines to fill the lanes.
     height = _SPARSE_TILE_LINES if rows.targets > rows.sources * rows.taps else LANES
-    affordable = _MOST_ITEM_STEPS * LANES // (height * rows.taps)
+    affordable = _MOST_ITEM_WORK // (height * rows.taps)
     width = max(stages.tile_columns(stage, min(affordable, _TILE_CAPACITY)), 1)
     line_work = (columns.span(width) * rows.taps + width * columns.taps) * stage.inner
     return height, width, height * line_work
@@ -76,8 +76,9 @@ def _direct(
     schedule = stages.staged(problem.whole, cpu.target)
     _, _, partials = stages.divide(workspace)
     for stage, target in zip(schedule.stages, (*partials, result), strict=True):
-        lanes = LANES if stage.inner >= LANES else 1
-        sums = scratch[:, : min(_MOST_ITEM_STEPS * lanes // stage.taps, _TILE_CAPACITY)]
+        # With few channels it works an element at a time, and each costs as much as a vector.
+        element_work = stage.taps * (1 if stage.inner >= LANES else LANES)
+        sums = scratch[:, : min(_MOST_ITEM_WORK // element_work, _TILE_CAPACITY)]
         dtypes = DTYPES.index(source.dtype), DTYPES.index(target.dtype)
         tensors = _bytes(source), _bytes(target), *dtypes
         for window in _tabulated(cpu, schedule, stage, workspace):
@@ -85,7 +86,7 @@ def _direct(
             length = geometry.columns * stage.inner
             items = geometry.lines * ceil_div(length, sums.shape[1])
             task = _task(cpu_kernels.direct, (*tensors, *window), sums)
-            cpu.parallel(task, items, geometry.lines * length * stage.taps)
+            cpu.parallel(task, items, geometry.lines * length * element_work)
         source = target
 
 

@@ -22,7 +22,7 @@ from tests.support.backends import problem_of
         ("pick", (1, 1, 2, 100_000), (1, 3), "nearest", 2**16),
         ("tiled", (1, 1024, 2048, 1), (8, 2047), "area", 2**19),  # Tall bands.
         ("tiled", (1, 960, 64, 31), (8, 63), "area", 2**19),
-        ("direct", (1, 1, 128 * 2048, 1), (1, 2048), "area", 2**15),  # Not in vectors.
+        ("direct", (1, 1, 128 * 2048, 1), (1, 2048), "area", 2**18),  # Not in vectors.
         ("direct", (1, 128, 1, 5000), (1, 1), "area", 2**18),
     ],
 )
@@ -40,6 +40,24 @@ def test_an_item_on_the_cpu_is_little_work(
     result = cpu.run("resize", Options(algorithm), **arguments)
     assert 0 < max(item_work) <= most_work
     cpu.check("resize", **arguments, expected=result)
+
+
+def test_rows_without_taps_do_not_make_the_next_piece_long(cpu, monkeypatch):
+    """Pieces grow while they are quick, and the row after may be all denormals."""
+    shares, parallel = [], CpuRun.parallel
+
+    def record(run, task, items, work, **options):
+        def piece(worker, start, stop):
+            shares.append((stop - start) / items)
+            task(worker, start, stop)
+
+        parallel(run, piece, items, work, **options)
+
+    arguments = {"grad": sample((1, 1, 1, 2**14), FLOAT32), "input_size": (2**10, 2**14)}
+    monkeypatch.setattr(CpuRun, "parallel", record)
+    monkeypatch.setattr("time.thread_time", lambda: 0.0)  # Every piece seems quick.
+    cpu.run("resize_backward", Options("direct"), **arguments)
+    assert max(shares) * 2**24 <= 2**20  # Elements.
 
 
 @pytest.mark.parametrize("operator", ["resize", "resize_backward"])
