@@ -29,6 +29,8 @@ from opwire_server._ledger import Account
 # Queued work cannot be overtaken or taken back, so there is little of it: one turn that runs and
 # one behind it, and more only while together they are shorter than a slice.
 _LONG_TURNS_QUEUED, _SHORT_TURNS_QUEUED = 2, 4
+# Each turn on a GPU costs the host a wait, so a shorter one is not ended for another tenant.
+_LEAST_GPU_TURN_SECONDS = 0.001
 
 
 class _Queued(NamedTuple):
@@ -173,7 +175,7 @@ class Launcher:
         turn.end = self._mark(job)
         self._device.turn = self._last_checkpoint = None
         with self._changed:
-            self._book(job, turn.expected_seconds)  # Until the real time is known.
+            job.device_seconds += turn.expected_seconds  # Until the real time is known.
             if job.errand is not None:
                 self._start_errand(job, job.errand)
             elif not is_last:
@@ -190,8 +192,9 @@ class Launcher:
         )
 
     def _choose(self) -> Job:
-        account = min(self._queues, key=lambda queued: queued.device_clock)
-        self._clock = max(self._clock, account.device_clock)
+        # Newcomers start from this clock, so it holds no guess that may yet be taken back.
+        self._clock = max(self._clock, min(account.device_clock for account in self._queues))
+        account = min(self._queues, key=self._expected_clock)
         account.turns += 1
         job = next_job(self._queues[account], account.turns)
         self._queues[account].remove(job)
@@ -199,16 +202,18 @@ class Launcher:
             del self._queues[account]
         return job
 
+    def _expected_clock(self, account: Account) -> float:
+        """Its measured time, and a guess for its turns that are still on the device."""
+        turns = (queued.turn for queued in self._on_device if queued.job.account is account)
+        guess = sum(turn.expected_seconds for turn in turns)
+        return account.device_clock + guess / account.tenant.weight
+
     def _mark(self, job: Job) -> Mark | None:
         try:
             return self._device.mark()
         except Exception as failure:
             job.fail(failure)
             return None
-
-    def _book(self, job: Job, seconds: float) -> None:
-        job.device_seconds += seconds
-        job.account.device_clock += seconds / job.account.tenant.weight
 
     def _advance(self, job: Job) -> bool:
         """Runs the job until it pauses or ends, and returns whether it has ended."""
@@ -239,7 +244,8 @@ class Launcher:
         self._last_checkpoint = now = time.monotonic()
         other_tenants = len(self._queues) - (job.account in self._queues)
         seconds = max(now - self._turn_start, self._device.turn.expected_seconds)
-        if other_tenants or seconds >= SLICE_SECONDS:
+        least = _LEAST_GPU_TURN_SECONDS if self._has_collector else 0.0
+        if seconds >= (least if other_tenants else SLICE_SECONDS):
             getcurrent().parent.switch(False)
         job.raise_if_unwanted()
 
@@ -262,7 +268,8 @@ class Launcher:
         except Exception as failure:
             job.fail(failure)
         with self._changed:
-            self._book(job, seconds - turn.expected_seconds)
+            job.device_seconds += seconds - turn.expected_seconds
+            job.account.device_clock += seconds / job.account.tenant.weight
             self._on_device.popleft()
             if self._queues:
                 self._changed.notify()

@@ -5,6 +5,7 @@ import pytest
 
 from opwire_kernels.devices.turns import SLICE_SECONDS
 from opwire_server import _rpc
+from tests.mock_cuda.test_memory import Tenant
 from tests.support.servers import wait_until
 from tests.tenancy.wire import MIB, grow, outcome
 
@@ -36,6 +37,16 @@ def long_convolution(client):
     weight = graph.pad(one[None], [(0, 0), (0, 511), (0, 511), (0, 2), (0, 2)])
     y = graph.batch_conv_bias(x, weight, x_scale=1.0, weight_scale=1.0, out_scale=1.0)
     return graph.run(graph.resize(y, 1, mode="nearest"))
+
+
+def chain_of_pads(size, nodes):
+    request = grow(size)
+    for number in range(nodes - 1):
+        node = request.program.nodes.add(inputs={"x": request.program.results[0].name})
+        node.outputs.append(f"y{number}")
+        node.pad.pad_width.add(back=1)
+        request.program.results[0].name = f"y{number}"
+    return request
 
 
 def convolution_launches(card):
@@ -85,6 +96,27 @@ def test_device_time_is_shared_by_weight(card, lab, weight, bobs_seconds):
     assert [blocks for _, blocks in card.launches[:36]].count(1) == pytest.approx(27, abs=2)
 
 
+def test_a_newcomer_does_not_pay_for_a_guess_that_was_too_high(card, lab):
+    card.kernel_seconds = lambda symbol, blocks: 0.01
+    lab.start()
+    ann = lab.wire("ann")
+    for _ in range(8):  # The server learns what these cost.
+        assert outcome(ann.future("Execute", grow(BOB))) == "OK"
+    card.launches.clear()
+    card.running.clear()
+    overrated = lab.pool.submit(Tenant(ann).keep, 30 << 30)
+    wait_until(lambda: card.launches)
+    futures = [ann.future("Execute", grow(BOB)) for _ in range(25)]
+    wait_until(lambda: len(launcher(lab)._unfinished) == 26 and not launcher(lab)._has_room())
+    assert launcher(lab)._on_device[0].turn.expected_seconds > 0.1
+    futures.append(lab.wire("bob").future("Execute", grow(100)))
+    wait_until(lambda: len(launcher(lab)._queues) == 2)
+    card.running.set()
+    assert {outcome(future) for future in futures} == {"OK"}
+    assert overrated.result()
+    assert [blocks for _, blocks in card.launches].index(1) == 2
+
+
 @pytest.mark.parametrize("seconds", [0.1, 10], ids=["a fast card", "a slow card"])
 def test_slices_are_sized_by_measured_time(card, lab, seconds):
     lab.start()
@@ -113,14 +145,28 @@ def test_little_is_queued_ahead_of_another_tenants_call(card, lab):
     assert card.launches[ahead][1] == 1
 
 
+@pytest.mark.parametrize(("node_seconds", "turns"), [(1e-5, 1), (0.0015, 10)])
+def test_a_turn_is_ended_for_another_tenant_only_after_a_millisecond(
+    card, lab, node_seconds, turns
+):
+    card.kernel_seconds = lambda symbol, blocks: node_seconds
+    lab.start()
+    wires, request = [lab.wire("ann"), lab.wire("bob")], chain_of_pads(MIB, 10)
+    for _ in range(6):  # The server learns what the nodes cost.
+        assert outcome(wires[0].future("Execute", request)) == "OK"
+    card.running.clear()
+    card.counts.clear()
+    futures = [wire.future("Execute", request) for wire in wires * 6]
+    wait_until(lambda: len(launcher(lab)._unfinished) == 12)
+    card.running.set()
+    assert {outcome(future) for future in futures} == {"OK"}
+    # The first and the last calls may have nobody to yield to.
+    assert card.counts["cudaEventElapsedTime"] == pytest.approx(12 * turns, rel=0.3)
+
+
 def test_a_cancelled_call_queues_no_more_and_holds_its_memory_until_the_device_is_done(card, lab):
     lab.start()
-    request = grow(MIB)
-    for number in range(200):
-        node = request.program.nodes.add(inputs={"x": request.program.results[0].name})
-        node.outputs.append(f"y{number}")
-        node.pad.pad_width.add(back=1)
-        request.program.results[0].name = f"y{number}"
+    request = chain_of_pads(MIB, 200)
     card.kernel_seconds = lambda symbol, blocks: 0.01
     ann = lab.wire("ann")
     for _ in range(4):  # The server learns what the nodes cost.
