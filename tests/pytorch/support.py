@@ -48,3 +48,35 @@ def chain(client, inputs):
 
 def chain_gradients(client, inputs):
     return torch.autograd.grad(chain(client, inputs), list(inputs.values()))
+
+
+class Network(torch.nn.Module):
+    """All four operators, on a server or, with no client, in PyTorch. Each has the same weights."""
+
+    def __init__(self, client=None):
+        super().__init__()
+        self.client = client
+        torch.manual_seed(3)
+        self.offsets = torch.nn.Conv2d(2, 18, 3)
+        if client is None:
+            self.conv = pytest.importorskip("torchvision.ops").DeformConv2d(2, 3, 3)
+        else:
+            self.conv = remote.DeformConv2d(2, 3, 3, client=client)
+
+    def forward(self, x):
+        y = self.conv(x, self.offsets(x))
+        size = 2 * y.shape[2], y.shape[3] + 1
+        index = torch.ones(y.shape[0], *size, dtype=torch.int64)
+        if self.client is None:
+            y = torch.nn.functional.pad(y, (2, 1, 1, 2), value=0.5)
+            y = torch.nn.functional.interpolate(y, size, mode="bilinear")
+            return y.gather(1, index[:, None])
+        y = remote.pad(y, BORDER, value=0.5, client=self.client)
+        y = remote.resize(y, size, client=self.client)
+        return remote.indexing_one_hot(y, index, 1, client=self.client)
+
+
+def assert_like_pytorch(program, x):
+    """`program` gives what `Network` gives without a server, and the same gradient."""
+    x = x.detach().requires_grad_()
+    assert_close(with_gradients(program(x), [x]), with_gradients(Network()(x), [x]))

@@ -6,6 +6,7 @@ import pytest
 import opwire
 from tests.pytorch.support import (
     BORDER,
+    NAMES,
     assert_equal,
     chain,
     chain_gradients,
@@ -33,6 +34,12 @@ VIEWS = {
     "sliced": lambda x: x.repeat_interleave(2, -1)[..., 1::2],
     "expanded": lambda x: x[:1, :, :1].expand(x.shape),
 }
+
+
+def on_a_gpu(x):
+    """Has the metadata of such a tensor, and needs no GPU."""
+    with torch._subclasses.FakeTensorMode():
+        return torch.empty(x.shape, device="cuda:0")
 
 
 def dtype_of(x):
@@ -94,7 +101,7 @@ def test_backward_uses_the_parameters_as_they_were(client):
     ("spoil", "message"),
     [
         (torch.Tensor.numpy, "is of type ndarray; it must be a torch.Tensor"),
-        (lambda x: x.to("meta"), "is on the device meta; it must be on the CPU"),
+        (on_a_gpu, "is on the device cuda:0; it must be on the CPU"),
         (torch.Tensor.to_sparse, "is torch.sparse_coo; it must be a dense tensor"),
         (torch.Tensor.cfloat, "has dtype torch.complex64; opwire carries .*float32"),
         (lambda x: x.to(torch.float8_e5m2), "has dtype torch.float8_e5m2"),
@@ -106,7 +113,7 @@ def test_unusable_tensors(client, name, spoil, message):
         OPERATORS[name](spoil(torch.ones(2, 4, 6, 7)), client)
 
 
-@pytest.mark.parametrize("name", ["offset", "weight", "bias", "mask"])
+@pytest.mark.parametrize("name", NAMES)
 def test_every_tensor_is_checked(client, name):
     inputs = conv_inputs()
     with pytest.raises(opwire.InvalidArgument, match=f"{name} is on the device meta"):

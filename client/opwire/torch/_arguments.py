@@ -1,7 +1,12 @@
-"""Checks what only PyTorch callers can get wrong, and turns tensors into arrays and back."""
+"""Checks a caller's arguments, and gives parameters the plain types that the dispatcher takes.
 
-from collections.abc import Iterator
-from typing import Any
+`torch.compile` traces this code. A size may then be symbolic, and must stay so.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -9,55 +14,138 @@ from torch import Tensor
 
 from opwire._client import Client
 from opwire._errors import InvalidArgument
-from opwire._wire.tensors import DTYPE_CODES, Array, dtype_from_code
+from opwire._wire import parameters
+from opwire.torch._compiler import is_jit_tracing
+from opwire.torch._tensors import DTYPE_NAMES
 
-_DTYPES = {getattr(torch, name) for name in DTYPE_CODES}
+
+def refuse(function: str, name: str, value: object, needed: str) -> NoReturn:
+    brief = parameters.brief(tuple(value) if isinstance(value, torch.Size) else value)
+    raise InvalidArgument(f"{function}: {name} is {brief}; it must be {needed}") from None
 
 
-def check_client(operator: str, client: object) -> None:
+def check_client(function: str, client: object) -> None:
     if not isinstance(client, Client):
         raise InvalidArgument(
-            f"{operator}: client is of type {type(client).__name__}; it must be an opwire.Client"
+            f"{function}: client is of type {type(client).__name__}; it must be an opwire.Client"
         )
 
 
-def check_tensors(operator: str, **tensors: object) -> None:
+def check_tensors(function: str, **tensors: Any) -> None:
     for name, tensor in tensors.items():
         if fault := _fault(tensor):
-            raise InvalidArgument(f"{operator}: {name} {fault}")
+            raise InvalidArgument(f"{function}: {name} {fault}")
+    meta = [name for name, tensor in tensors.items() if tensor.device.type == "meta"]
+    if 0 < len(meta) < len(tensors):
+        raise InvalidArgument(
+            f"{function}: {meta[0]} is on the device meta; it must be on the CPU, as others are"
+        )
 
 
 def _fault(tensor: object) -> str | None:
     if not isinstance(tensor, Tensor):
         return f"is of type {type(tensor).__name__}; it must be a torch.Tensor"
-    if tensor.device.type != "cpu":
+    if tensor.device.type not in ("cpu", "meta"):
         return f"is on the device {tensor.device}; it must be on the CPU"
     if tensor.is_nested or tensor.layout != torch.strided:
         return f"is {'nested' if tensor.is_nested else tensor.layout}; it must be a dense tensor"
-    if tensor.dtype not in _DTYPES:
-        return f"has dtype {tensor.dtype}; opwire carries {', '.join(DTYPE_CODES)}"
+    if tensor.dtype not in DTYPE_NAMES:
+        return f"has dtype {tensor.dtype}; opwire carries {', '.join(DTYPE_NAMES.values())}"
     return None
 
 
 def frozen(parameter: Any) -> Any:
-    """A copy for the backward pass: by then a list may have changed, or an iterator run out."""
-    if isinstance(parameter, Tensor | np.ndarray):
+    """Tuples in place of lists, iterators, arrays and tensors."""
+    if isinstance(parameter, Tensor):  # Tracers see `item`, and would miss `tolist`.
+        return tuple(map(frozen, parameter)) if parameter.dim() else parameter.item()
+    if isinstance(parameter, (np.ndarray, np.generic)):
         parameter = parameter.tolist()
-    if isinstance(parameter, list | tuple | Iterator):
-        return tuple(map(frozen, parameter))
+    if isinstance(parameter, (list, tuple, Iterator)):
+        return tuple([frozen(item) for item in parameter])
     return parameter
 
 
-def to_array(tensor: Tensor) -> Array:
-    """Shares the tensor's memory and strides."""
-    if tensor.dtype != torch.bfloat16:
-        return tensor.numpy(force=True)
-    bits = tensor.detach().resolve_neg().view(torch.int16)
-    return bits.numpy().view(dtype_from_code(DTYPE_CODES["bfloat16"]))
+def converted(function: str, name: str, value: Any, convert: Callable[[Any], Any]) -> Any:
+    """`value` as one of the converters below gives it."""
+    if is_jit_tracing() and _holds_tensor(value):  # There, even `x.shape[2]` is a tensor.
+        raise InvalidArgument(
+            f"{function}: {name} comes from a tensor, and torch.jit.trace would record it as a "
+            "constant. Give plain numbers, or use torch.export"
+        )
+    value = frozen(value)
+    try:
+        return convert(value)
+    except (TypeError, ValueError, OverflowError):
+        refuse(function, name, value, _NEEDED[convert])
 
 
-def to_tensor(array: Array) -> Tensor:
-    """Shares the array's memory."""
-    if array.dtype.name != "bfloat16":
-        return torch.from_numpy(array)
-    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+def _holds_tensor(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_tensor, value))
+    return isinstance(value, Tensor)
+
+
+def integer(value: Any) -> Any:
+    # To `torch.compile`, a symbolic number looks like a plain one.
+    kind = type(value) if torch.compiler.is_compiling() else None
+    if isinstance(value, torch.SymInt) or kind is int:
+        return value
+    if isinstance(value, torch.SymFloat) or kind is float:  # Such as `x.shape[2] / 2`.
+        if (whole := torch.sym_int(value)) != value:
+            raise TypeError
+        return whole
+    return parameters.integer(value)
+
+
+def pair(value: Any) -> list[int]:
+    single = not isinstance(value, tuple) and not hasattr(value, "__len__")
+    height, width = (value, value) if single else _items(value)
+    return [integer(height), integer(width)]
+
+
+def flat_pairs(value: Any) -> list[int]:
+    pairs = [_items(entry) for entry in _items(value)]
+    return [integer(width) for front, back in pairs for width in (front, back)]
+
+
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, (str, bytes, set, frozenset, dict)):
+        raise TypeError
+    return list(value)
+
+
+def number(value: Any) -> Any:
+    """The dispatcher's integers have 64 bits, so a longer one becomes a float."""
+    if isinstance(value, (float, torch.SymFloat, torch.SymInt)):
+        return value
+    if not isinstance(value, int):
+        try:
+            value = operator.index(value)
+        except TypeError:
+            return parameters.real(value)
+    if -(2**63) <= value < 2**63:
+        return value
+    if value.bit_length() > 1023:
+        return math.inf if value > 0 else -math.inf
+    # Just below -2**63, it would round up to a value that int64 holds, and pass for that.
+    return min(float(value), math.nextafter(-(2.0**63), -math.inf)) if value < 0 else float(value)
+
+
+def flag(value: Any) -> bool:
+    return value if isinstance(value, bool) else parameters.flag(value)
+
+
+def word(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError
+    return value
+
+
+_NEEDED: dict[Callable[[Any], Any], str] = {
+    integer: "a 64-bit integer",
+    pair: "a 64-bit integer, or two as (height, width)",
+    flat_pairs: "one (front, back) pair of 64-bit integers for each axis",
+    number: "a number",
+    flag: "True or False",
+    word: "a string",
+}

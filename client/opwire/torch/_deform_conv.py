@@ -1,24 +1,27 @@
 """`deform_conv2d` and its gradients."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from opwire._client import Client
+from opwire._client import Client, Graph
 from opwire._errors import InvalidArgument
-from opwire._graph import Operand
+from opwire._graph import Value
 from opwire._operators import Pair
-from opwire.torch._arguments import check_client, check_tensors, frozen, to_array, to_tensor
-from opwire.torch._compiler import not_compiled
-from opwire.torch._saved import Saved, run_and_save
+from opwire.torch import _saved as saved
+from opwire.torch._arguments import check_client, check_tensors, converted, pair, refuse
+from opwire.torch._batching import as_one_batch, one_by_one
+from opwire.torch._clients import dispatch
+from opwire.torch._library import Operator, Result, Shapes, Tensors, registered
+from opwire.torch._tensors import empty, to_tensor
 
-_DATA_GRADIENTS = ("input", "offset", "mask")  # As `deform_conv2d_backward_data` returns them.
+_DATA = ("input", "offset", "mask")  # In the order of `deform_conv2d_backward_data`'s results.
+_GRADIENTS = (*_DATA, "weight")
 
 
-@not_compiled
 def deform_conv2d(
     input: Tensor,  # noqa: A002 - torchvision's name
     offset: Tensor,
@@ -32,18 +35,24 @@ def deform_conv2d(
     client: Client,
 ) -> Tensor:
     """Modulated deformable convolution, with the arguments of `torchvision.ops.deform_conv2d`."""
-    optional = {"bias": bias, "mask": mask}
     tensors = {"input": input, "offset": offset, "weight": weight}
-    tensors |= {name: tensor for name, tensor in optional.items() if tensor is not None}
+    for name, tensor in (("bias", bias), ("mask", mask)):
+        if tensor is not None:
+            tensors[name] = tensor
     check_client("deform_conv2d", client)
     check_tensors("deform_conv2d", **tensors)
-    window = {"stride": frozen(stride), "padding": frozen(padding), "dilation": frozen(dilation)}
-    call = _Call(client, window, tuple(tensors), _needed_by_backward(tensors))
     if torch.is_autocast_enabled("cpu"):
         tensors = {name: _widened(tensor) for name, tensor in tensors.items()}
     _check_one_dtype(tensors)
-    y: Tensor = _Convolve.apply(call, *tensors.values())
-    return y.to(input.dtype)
+    y = dispatch(
+        torch.ops.opwire.deform_conv2d.default,
+        *[tensors.get(name) for name in ("input", "offset", "weight", "bias", "mask")],
+        converted("deform_conv2d", "stride", stride, pair),
+        converted("deform_conv2d", "padding", padding, pair),
+        converted("deform_conv2d", "dilation", dilation, pair),
+        client=client,
+    )
+    return y if y.dtype == input.dtype else y.to(input.dtype)
 
 
 def _widened(tensor: Tensor) -> Tensor:
@@ -62,86 +71,123 @@ def _check_one_dtype(tensors: Mapping[str, Tensor]) -> None:
             )
 
 
-def _needed_by_backward(tensors: Mapping[str, Tensor]) -> list[str]:
-    trained = {name for name, tensor in tensors.items() if tensor.requires_grad}
-    if not torch.is_grad_enabled() or trained <= {"bias"}:
-        return []
-    unread = {"bias", "weight"} if trained.isdisjoint(_DATA_GRADIENTS) else {"bias"}
-    return [name for name in tensors if name not in unread]
+class _Convolution(Operator):
+    stride: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+
+    @property
+    def window(self) -> dict[str, Any]:
+        return {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
+
+    def jvp(self, tangents: Tensors) -> NoReturn:
+        raise NotImplementedError("deform_conv2d: forward-mode differentiation is not supported")
 
 
-@dataclass(frozen=True)
-class _Call:
-    """All of a call but its tensors."""
+@registered("deform_conv2d")
+class Convolve(_Convolution):
+    input: Tensor
+    offset: Tensor
+    weight: Tensor
+    bias: Tensor | None
+    mask: Tensor | None
+    stride: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+    client: str
 
-    client: Client
-    window: Mapping[str, Any]
-    names: tuple[str, ...]  # Of the tensors that were given, in order.
-    saved_names: Collection[str]
+    def compute(self, client: Client) -> Tensor:
+        def convolve(graph: Graph, inputs: Mapping[str, Any]) -> list[Value]:
+            others = {name: value for name, value in inputs.items() if name != "input"}
+            return [graph.deform_conv2d(inputs["input"], **others, **self.window)]
 
+        return to_tensor(saved.run(client, self.tensors, convolve)[0], self.input)
 
-class _Convolve(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: _Call, *given: Tensor) -> Tensor:
-        tensors = dict(zip(call.names, given, strict=True))
-        arrays: dict[str, Any] = {name: to_array(tensor) for name, tensor in tensors.items()}
-        graph = call.client.graph()
-        y = graph.deform_conv2d(arrays.pop("input"), **arrays, **call.window)
-        ctx.call, ctx.weight_shape = call, tensors["weight"].shape
-        return run_and_save(ctx, graph, y, {name: tensors[name] for name in call.saved_names})
+    def fake(self) -> Tensor:
+        for name, ranks in (("input", [4]), ("offset", [4]), ("weight", [4, 5])):
+            if (tensor := self.tensors[name]).dim() not in ranks:
+                refuse("deform_conv2d", name, tensor.shape, "of rank 4")
+        if any(step < 1 for step in self.stride):
+            refuse("deform_conv2d", "stride", self.stride, "1 or more")
+        axes = zip(self.input.shape[2:], self.weight.shape[-2:], *self.window.values(), strict=True)
+        size = [
+            (length + 2 * padding - (taps - 1) * dilation - 1) // stride + 1
+            for length, taps, stride, padding, dilation in axes
+        ]
+        if list(self.offset.shape[2:]) != size:
+            refuse("deform_conv2d", "offset", self.offset.shape, f"of the result's size, {size}")
+        channels = self.weight.shape[0] * (self.weight.shape[1] if self.weight.dim() == 5 else 1)
+        return empty([self.input.shape[0], channels, *size], self.input)
 
-    @staticmethod
-    @not_compiled
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        saved = Saved(ctx)
-        edges = zip(ctx.call.names, ctx.next_functions, strict=True)
-        wanted = [name for name, (node, _) in edges if _awaits_gradient(node)]
-        gradients: dict[str, Tensor] = {}
-        if remote := [name for name in wanted if name != "bias"]:
-            results = saved.use(lambda inputs: _gradients(ctx, inputs, grad, remote))
-            guarded = _FirstOrder.apply(results, grad, *saved.tensors.values())
-            gradients.update(zip(remote, guarded, strict=True))
-        if "bias" in wanted:
-            gradients["bias"] = grad.sum((0, 2, 3))
-        return None, *map(gradients.get, ctx.call.names)
+    def vmap(self, count: int, stacks: Tensors) -> Result:
+        return as_one_batch(self, count, stacks, _DATA)
 
+    def read_by_backward(self) -> Collection[str]:
+        trained = {name for name, tensor in self.tensors.items() if tensor.requires_grad}
+        if trained == {"bias"}:
+            return []
+        unread = {"bias", "weight"} if trained.isdisjoint(_DATA) else {"bias"}
+        return [name for name in self.tensors if name not in unread]
 
-def _awaits_gradient(node: torch.autograd.graph.Node | None) -> bool:
-    """Unlike `needs_input_grad`, this knows which inputs `torch.autograd.grad` was asked for."""
-    try:
-        return node is not None and torch._C._will_engine_execute_node(node)
-    except (RuntimeError, AttributeError):  # It refuses a leaf that was asked for, and is private.
-        return True
-
-
-def _gradients(
-    ctx: Any, inputs: Mapping[str, Operand], grad: Tensor, wanted: Collection[str]
-) -> tuple[Tensor, ...]:
-    """One call. The server computes only the results that are asked for."""
-    graph, window = ctx.call.client.graph(), ctx.call.window
-    x, weight, offset, mask = map(inputs.get, ("input", "weight", "offset", "mask"))
-    y_grad = to_array(grad)
-    data = graph.deform_conv2d_backward_data(x, weight, offset, mask, y_grad, **window)
-    values = dict(zip(_DATA_GRADIENTS, data, strict=True))
-    values["weight"] = graph.deform_conv2d_backward_filter(
-        x, offset, mask, y_grad, ctx.weight_shape, **window
-    )
-    return tuple(map(to_tensor, graph.run([values[name] for name in wanted])))
+    def backward(self, grad: Tensor, shapes: Shapes, wanted: Collection[str]) -> Tensors:
+        gradients = {"bias": grad.sum((0, 2, 3))} if "bias" in wanted else {}
+        if any(asked := [name in wanted for name in _GRADIENTS]):
+            tensors = grad, self.input, self.offset, self.weight, self.mask
+            call = Gradients(*tensors, shapes["weight"], asked, **self.window, client=self.client)
+            gradients.update(zip(_GRADIENTS, call(), strict=True))
+        return {name: gradients[name] for name in wanted}
 
 
-class _FirstOrder(torch.autograd.Function):
-    """Ties gradients to the tensors that they depend on, so that differentiating them fails.
+@registered("deform_conv2d_backward", returns="(Tensor, Tensor, Tensor, Tensor)")
+class Gradients(_Convolution):
+    """Those of input, offset, mask and weight, in one call. One that is not asked for is empty."""
 
-    `once_differentiable` looks only at the incoming gradient, and would let a gradient penalty pass
-    for a constant.
-    """
+    grad: Tensor
+    input: Tensor
+    offset: Tensor
+    weight: Tensor | None  # Its own gradient does not need it.
+    mask: Tensor | None
+    weight_shape: Sequence[int]
+    asked: Sequence[bool]
+    stride: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+    client: str
 
-    @staticmethod
-    def forward(ctx: Any, gradients: tuple[Tensor, ...], *sources: Tensor) -> tuple[Tensor, ...]:
-        return gradients
+    def compute(self, client: Client) -> tuple[Tensor, ...]:
+        def gradients(graph: Graph, inputs: Mapping[str, Any]) -> list[Value]:
+            x, offset, grad = inputs["input"], inputs["offset"], inputs["grad"]
+            # Without a weight, the gradients of the data are not asked for, and so do not run.
+            weight: Any = inputs.get("weight")
+            mask = inputs.get("mask")
+            of_data = graph.deform_conv2d_backward_data(
+                x, weight, offset, mask, grad, **self.window
+            )
+            of_weight = graph.deform_conv2d_backward_filter(
+                x, offset, mask, grad, self.weight_shape, **self.window
+            )
+            return list(compress([*of_data, of_weight], self.asked))
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> NoReturn:
+        arrays = iter(saved.run(client, self.tensors, gradients))
+        return tuple(
+            to_tensor(next(arrays), self.grad) if asked else empty([0], self.grad)
+            for asked in self.asked
+        )
+
+    def fake(self) -> tuple[Tensor, ...]:
+        mask_shape = [0] if self.mask is None else self.mask.shape
+        shapes = self.input.shape, self.offset.shape, mask_shape, self.weight_shape
+        return tuple(
+            empty(shape if asked else [0], self.grad)
+            for shape, asked in zip(shapes, self.asked, strict=True)
+        )
+
+    def vmap(self, count: int, stacks: Tensors) -> Result:
+        if self.asked[-1]:  # In one batch, the weight's gradient would be summed over the samples.
+            return one_by_one(self, count, stacks)
+        return as_one_batch(self, count, stacks, ["grad", *_DATA])
+
+    def backward(self, grad: Tensor, shapes: Shapes, wanted: Collection[str]) -> NoReturn:
         raise NotImplementedError(
             "deform_conv2d: double backward is not supported; detach its gradients before using "
             "them in a loss"

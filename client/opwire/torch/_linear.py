@@ -1,21 +1,31 @@
 """`pad` and `resize`. Both are linear, so their gradients need no input and have gradients too."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple, cast
+from collections.abc import Collection, Sequence
+from typing import Any
 
-import torch
-from torch import Tensor
+from torch import Tensor, ops
 
 from opwire._client import Client
 from opwire._errors import InvalidArgument
 from opwire._operators import Layout, PadMode, PadWidths, Pair, ResizeMode
-from opwire._wire.tensors import Array
-from opwire.torch._arguments import check_client, check_tensors, frozen, to_array, to_tensor
-from opwire.torch._compiler import not_compiled
+from opwire.torch import _arguments as arguments
+from opwire.torch._arguments import check_client, check_tensors, converted, refuse
+from opwire.torch._batching import as_one_batch, with_another_axis
+from opwire.torch._clients import dispatch
+from opwire.torch._library import Operator, Result, Shapes, Tensors, registered
+from opwire.torch._tensors import empty, is_channels_last, to_array, to_tensor
+
+# The rank, and the axes of the height and the width.
+_LAYOUTS = {
+    "NCHW": (4, 2, 3),
+    "NHWC": (4, 1, 2),
+    "NCHW4": (5, 2, 3),
+    "NCHW44": (5, 2, 3),
+    "NCHW88": (5, 2, 3),
+    "NHWCD4": (5, 1, 3),
+}
 
 
-@not_compiled
 def pad(
     x: Tensor, pad_width: PadWidths, *, mode: PadMode = "constant", value: float = 0, client: Client
 ) -> Tensor:
@@ -24,16 +34,17 @@ def pad(
     check_tensors("pad", x=x)
     if isinstance(value, Tensor) and value.requires_grad:
         raise InvalidArgument("pad: value requires a gradient; it must be a plain number")
-    shared = {"pad_width": frozen(pad_width), "mode": mode}
-    calls = _Calls(
-        forward=partial(client.pad, **shared, value=frozen(value)),
-        backward=partial(client.pad_backward, **shared),
-        double_backward=partial(client.pad, **shared),
+    return dispatch(
+        ops.opwire.pad.default,
+        x,
+        converted("pad", "pad_width", pad_width, arguments.flat_pairs),
+        converted("pad", "mode", mode, arguments.word),
+        converted("pad", "value", value, arguments.number),
+        is_channels_last(x),
+        client=client,
     )
-    return cast(Tensor, _Linear.apply(x, calls))
 
 
-@not_compiled
 def resize(
     x: Tensor,
     size: Pair,
@@ -47,40 +58,134 @@ def resize(
     """Resamples a batch of images to `size`."""
     check_client("resize", client)
     check_tensors("resize", x=x)
-    shared: dict[str, Any] = {
-        "mode": mode,
-        "layout": layout,
-        "align_corners": align_corners,
-        "antialias": antialias,
-    }
-    forward = partial(client.resize, size=frozen(size), **shared)
-    backward = partial(client.resize_backward, input_size=_image_size(x, layout), **shared)
-    return cast(Tensor, _Linear.apply(x, _Calls(forward, backward, double_backward=forward)))
+    return dispatch(
+        ops.opwire.resize.default,
+        x,
+        converted("resize", "size", size, arguments.pair),
+        converted("resize", "mode", mode, arguments.word),
+        converted("resize", "layout", layout, arguments.word),
+        converted("resize", "align_corners", align_corners, arguments.flag),
+        converted("resize", "antialias", antialias, arguments.flag),
+        layout == "NCHW" and is_channels_last(x),
+        client=client,
+    )
 
 
-def _image_size(x: Tensor, layout: Layout) -> torch.Size:
-    match layout:
-        case "NHWC":
-            return x.shape[1:3]
-        case "NHWCD4":
-            return x.shape[1:4:2]
-    return x.shape[2:4]
+class _Padding(Operator):
+    x: Tensor
+    pad_width: Sequence[int]  # Flat: the first axis's front and back, then the second's.
+
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        return list(zip(self.pad_width[::2], self.pad_width[1::2], strict=True))
+
+    def vmap(self, count: int, stacks: Tensors) -> Result:
+        widths = [0, 0, *self.pad_width]
+        return with_another_axis(self, count, stacks, pad_width=widths, channels_last=False)
 
 
-class _Calls(NamedTuple):
-    forward: Callable[[Array], Array]
-    backward: Callable[[Array], Array]
-    double_backward: Callable[[Array], Array]  # `forward` without its constant term.
+@registered("pad")
+class Pad(_Padding):
+    x: Tensor
+    pad_width: Sequence[int]
+    mode: str
+    value: float
+    # The result's memory format. It is not read from `x`, whose strides a compiler may change.
+    channels_last: bool
+    client: str
+
+    def compute(self, client: Client) -> Tensor:
+        options: dict[str, Any] = {"mode": self.mode, "value": self.value}
+        y = client.pad(to_array(self.x), self.pairs, **options)
+        return to_tensor(y, self.x, self.channels_last)
+
+    def fake(self) -> Tensor:
+        if len(self.pairs) != self.x.dim() or any(width < 0 for width in self.pad_width):
+            refuse("pad", "pad_width", self.pairs, f"{self.x.dim()} pairs of widths, 0 or more")
+        shape = [n + sum(pair) for n, pair in zip(self.x.shape, self.pairs, strict=True)]
+        return empty(shape, self.x, self.channels_last)
+
+    def backward(self, grad: Tensor, shapes: Shapes, wanted: Collection[str]) -> Tensors:
+        return {
+            "x": PadBackward(grad, self.pad_width, self.mode, self.channels_last, self.client)()
+        }
+
+    def jvp(self, tangents: Tensors) -> Result:
+        return self(x=tangents["x"], value=0)
 
 
-class _Linear(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, calls: _Calls) -> Tensor:
-        ctx.calls = calls
-        return to_tensor(calls.forward(to_array(x)))
+@registered("pad_backward")
+class PadBackward(_Padding):
+    x: Tensor  # The gradient of the padded tensor.
+    pad_width: Sequence[int]
+    mode: str
+    channels_last: bool
+    client: str
 
-    @staticmethod
-    @not_compiled
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        _, backward, double_backward = ctx.calls
-        return _Linear.apply(grad, _Calls(backward, double_backward, backward)), None
+    def compute(self, client: Client) -> Tensor:
+        mode: Any = self.mode
+        y = client.pad_backward(to_array(self.x), self.pairs, mode=mode)
+        return to_tensor(y, self.x, self.channels_last)
+
+    def fake(self) -> Tensor:
+        shape = [n - sum(pair) for n, pair in zip(self.x.shape, self.pairs, strict=True)]
+        return empty(shape, self.x, self.channels_last)
+
+    def backward(self, grad: Tensor, shapes: Shapes, wanted: Collection[str]) -> Tensors:
+        return {"x": Pad(grad, self.pad_width, self.mode, 0, self.channels_last, self.client)()}
+
+    def jvp(self, tangents: Tensors) -> Result:
+        return self(x=tangents["x"])
+
+
+@registered("resize")
+class Resize(Operator):
+    x: Tensor
+    size: Sequence[int]
+    mode: str
+    layout: str
+    align_corners: bool
+    antialias: bool
+    channels_last: bool
+    client: str
+
+    @property
+    def options(self) -> dict[str, Any]:
+        names = "mode", "layout", "align_corners", "antialias"
+        return {name: getattr(self, name) for name in names}
+
+    def compute(self, client: Client) -> Tensor:
+        y = client.resize(to_array(self.x), self.size, **self.options)
+        return to_tensor(y, self.x, self.channels_last)
+
+    def fake(self) -> Tensor:
+        if self.layout not in _LAYOUTS:
+            refuse("resize", "layout", self.layout, f"one of {', '.join(map(repr, _LAYOUTS))}")
+        rank, height, width = _LAYOUTS[self.layout]
+        if self.x.dim() != rank:
+            refuse("resize", "x", self.x.shape, f"of rank {rank} for {self.layout}")
+        if any(length < 1 for length in self.size):
+            refuse("resize", "size", self.size, "1 or more")
+        shape = list(self.x.shape)
+        shape[height], shape[width] = self.size
+        return empty(shape, self.x, self.channels_last)
+
+    def vmap(self, count: int, stacks: Tensors) -> Result:
+        return as_one_batch(self, count, stacks, ["x"])
+
+    def backward(self, grad: Tensor, shapes: Shapes, wanted: Collection[str]) -> Tensors:
+        other = Resize if isinstance(self, ResizeBackward) else ResizeBackward
+        size = [shapes["x"][axis] for axis in _LAYOUTS[self.layout][1:]]
+        return {"x": other(**vars(self))(x=grad, size=size)}
+
+    def jvp(self, tangents: Tensors) -> Result:
+        return self(x=tangents["x"])
+
+
+@registered("resize_backward")
+class ResizeBackward(Resize):
+    """`x` is the gradient of the resized tensor, and `size` that of the original."""
+
+    def compute(self, client: Client) -> Tensor:
+        y = client.resize_backward(to_array(self.x), self.size, **self.options)
+        return to_tensor(y, self.x, self.channels_last)

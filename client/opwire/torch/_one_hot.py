@@ -1,67 +1,100 @@
 """`indexing_one_hot` and its gradient."""
 
-from collections.abc import Mapping
-from typing import Any, cast
+from collections.abc import Collection, Mapping
+from typing import Any
 
-import torch
-from torch import Tensor
+from torch import Tensor, ops
 
 from opwire._client import Client, Graph
-from opwire._graph import Operand, Value
+from opwire._graph import Value
 from opwire._wire.tensors import Array
-from opwire.torch._arguments import check_client, check_tensors, frozen, to_array, to_tensor
-from opwire.torch._compiler import not_compiled
-from opwire.torch._saved import Saved, run_and_save
+from opwire.torch import _saved as saved
+from opwire.torch._arguments import check_client, check_tensors, converted, integer, refuse
+from opwire.torch._batching import with_another_axis
+from opwire.torch._clients import dispatch
+from opwire.torch._library import Operator, Result, Shapes, Tensors, registered
+from opwire.torch._tensors import empty, to_tensor
 
 
-@not_compiled
 def indexing_one_hot(x: Tensor, index: Tensor, axis: int, *, client: Client) -> Tensor:
     """Picks the element that `index` names along `axis`, which stays with length 1."""
     check_client("indexing_one_hot", client)
     check_tensors("indexing_one_hot", x=x, index=index)
-    keeps_index = torch.is_grad_enabled() and x.requires_grad
-    return cast(Tensor, _Pick.apply(x, index, frozen(axis), client, keeps_index))
+    axis = converted("indexing_one_hot", "axis", axis, integer)
+    return dispatch(ops.opwire.indexing_one_hot.default, x, index, axis, client=client)
 
 
-class _Pick(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, index: Tensor, axis: int, client: Client, keeps_index: bool
-    ) -> Tensor:
-        graph = client.graph()
-        picked = graph.indexing_one_hot(to_array(x), to_array(index), axis)
-        ctx.client, ctx.axis, ctx.shape = client, axis, x.shape
-        return run_and_save(ctx, graph, picked, {"index": index} if keeps_index else {})
+class _Indexing(Operator):
+    x: Tensor
+    index: Tensor
+    axis: int
 
-    @staticmethod
-    @not_compiled
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        axis = int(ctx.axis)  # The client takes a whole float too.
-        x_grad = _Scatter.apply(grad, Saved(ctx), axis, ctx.shape[axis], ctx.client)
-        return x_grad, None, None, None, None
+    def empty(self, length: int) -> Tensor:
+        """Like `x`, but with this length along the axis."""
+        shape, rank = list(self.x.shape), self.x.dim()
+        if not -rank <= self.axis < rank:
+            refuse("indexing_one_hot", "axis", self.axis, f"from {-rank} to {rank - 1}")
+        others = [n for axis, n in enumerate(shape) if axis != self.axis % rank]
+        if list(self.index.shape) != others:
+            refuse("indexing_one_hot", "index", self.index.shape, f"of shape {tuple(others)}")
+        shape[self.axis] = length
+        return empty(shape, self.x)
+
+    def vmap(self, count: int, stacks: Tensors) -> Result:
+        rank = stacks["x"].dim() - 1 if "x" in stacks else self.x.dim()
+        if not -rank <= self.axis < rank:  # The remainder below would hide this mistake.
+            refuse("indexing_one_hot", "axis", self.axis, f"from {-rank} to {rank - 1}")
+        return with_another_axis(self, count, stacks, axis=self.axis % rank + 1)
+
+    def read_by_backward(self) -> Collection[str]:
+        return ["index"]
+
+    def jvp(self, tangents: Tensors) -> Result:
+        return self(x=tangents["x"])
 
 
-class _Scatter(torch.autograd.Function):
-    """The gradient of `_Pick`. Its own gradient is `_Pick` again."""
+@registered("indexing_one_hot")
+class Pick(_Indexing):
+    x: Tensor
+    index: Tensor
+    axis: int
+    client: str
 
-    @staticmethod
-    def forward(
-        ctx: Any, grad: Tensor, saved: Saved, axis: int, length: int, client: Client
-    ) -> Tensor:
-        def scatter(inputs: Mapping[str, Operand]) -> Array:
-            graph, values = client.graph(), to_array(grad)
-            zeros = _zeros(graph, values, axis, length)
-            return graph.run(graph.indexing_set_one_hot(zeros, inputs["index"], values, axis))
+    def compute(self, client: Client) -> Tensor:
+        def pick(graph: Graph, inputs: Mapping[str, Any]) -> list[Value]:
+            return [graph.indexing_one_hot(inputs["x"], inputs["index"], self.axis)]
 
-        ctx.client, ctx.axis = client, axis
-        ctx.save_for_backward(saved.tensors["index"])
-        return to_tensor(saved.use(scatter))
+        return to_tensor(saved.run(client, self.tensors, pick)[0], self.x)
 
-    @staticmethod
-    @not_compiled
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (index,) = ctx.saved_tensors
-        return indexing_one_hot(grad, index, ctx.axis, client=ctx.client), None, None, None, None
+    def fake(self) -> Tensor:
+        return self.empty(1)
+
+    def backward(self, grad: Tensor, shapes: Shapes, wanted: Collection[str]) -> Tensors:
+        return {"x": Scatter(grad, self.index, self.axis, shapes["x"][self.axis], self.client)()}
+
+
+@registered("indexing_one_hot_backward")
+class Scatter(_Indexing):
+    """The gradient of `Pick`. Its own gradient is `Pick` again."""
+
+    x: Tensor  # The gradient of what was picked.
+    index: Tensor
+    axis: int
+    length: int
+    client: str
+
+    def compute(self, client: Client) -> Tensor:
+        def scatter(graph: Graph, inputs: Mapping[str, Any]) -> list[Value]:
+            zeros = _zeros(graph, inputs["x"], self.axis, self.length)
+            return [graph.indexing_set_one_hot(zeros, inputs["index"], inputs["x"], self.axis)]
+
+        return to_tensor(saved.run(client, self.tensors, scatter)[0], self.x)
+
+    def fake(self) -> Tensor:
+        return self.empty(self.length)
+
+    def backward(self, grad: Tensor, shapes: Shapes, wanted: Collection[str]) -> Tensors:
+        return {"x": Pick(grad, self.index, self.axis, self.client)()}
 
 
 def _zeros(graph: Graph, values: Array, axis: int, length: int) -> Value:

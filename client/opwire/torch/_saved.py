@@ -1,59 +1,91 @@
 """Inputs that stay on the server for as long as autograd saves them.
 
+The operators take whole tensors and know nothing of these copies, or a tracer would record one as a
+constant. Autograd tells `run` about them through context variables, and only spares it uploads.
+
 Attributes of a context live as long as the loss does, but saved tensors go as soon as the backward
 pass is done with them. So the remote copies belong to a small saved tensor, the ticket.
 """
 
 import contextlib
 import weakref
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, TypeAlias
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from opwire._client import Graph, RemoteTensor
-from opwire._errors import NotFound
-from opwire._graph import Operand, Value, keep
-from opwire.torch._arguments import to_array, to_tensor
+from opwire._client import Client, Graph, RemoteTensor
+from opwire._errors import NotFound, Unavailable
+from opwire._graph import Value, keep
+from opwire._wire.tensors import Array
+from opwire.torch._tensors import to_array
 
-_Result = TypeVar("_Result")
+_Copies: TypeAlias = dict[int, RemoteTensor | None]  # By the id of a tensor that is alive.
+_Recipe: TypeAlias = Callable[[Graph, Mapping[str, Any]], Sequence[Value]]
 
-# By the address of a ticket's memory, since checkpointing hands back other tensors that share it.
-_remotes: dict[int, dict[str, RemoteTensor]] = {}
-
-
-def run_and_save(ctx: Any, graph: Graph, result: Value, inputs: Mapping[str, Tensor]) -> Tensor:
-    """Computes `result`, and in the same call keeps those of its `inputs` that are given."""
-    array, *remotes = graph.run([result, *(keep(to_array(tensor)) for tensor in inputs.values())])
-    ctx.saved_names = tuple(inputs)
-    ctx.save_for_backward(_ticket(dict(zip(inputs, remotes, strict=True))), *inputs.values())
-    return to_tensor(array)
+_to_keep: ContextVar[_Copies] = ContextVar("to_keep")
+_on_server: ContextVar[_Copies] = ContextVar("on_server")
+# By a ticket's storage, since checkpointing hands back other tensors that share it.
+_remotes: weakref.WeakKeyDictionary[torch.UntypedStorage, list[RemoteTensor | None]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
-def _ticket(remotes: dict[str, RemoteTensor]) -> Tensor:
-    memory = np.zeros(1, np.uint8)
-    ticket = torch.from_numpy(memory)
-    _remotes[ticket.data_ptr()] = remotes
-    weakref.finalize(memory, _remotes.pop, ticket.data_ptr())
-    return ticket
+def run(client: Client, tensors: Mapping[str, Tensor], recipe: _Recipe) -> Sequence[Array]:
+    """One call, for the values that `recipe` records. It uses the server's copies if it can."""
+    on_server = _on_server.get({})
+    copies = {name: copy for name, x in tensors.items() if (copy := on_server.get(id(x)))}
+    if copies:
+        # Their replica may have restarted, or be dead or draining. Uploads can go to any replica.
+        with contextlib.suppress(NotFound, Unavailable):
+            return _run(client, tensors, copies, recipe)
+    return _run(client, tensors, {}, recipe)
 
 
-class Saved:
-    """What `run_and_save` saved. Autograd raises here if that is freed, or was changed in place."""
+def _run(
+    client: Client, tensors: Mapping[str, Tensor], copies: Mapping[str, Any], recipe: _Recipe
+) -> Sequence[Array]:
+    arrays = {name: to_array(x) for name, x in tensors.items() if name not in copies}
+    graph, kept = client.graph(), _to_keep.get({})
+    keeps = {id(tensors[name]): keep(arrays[name]) for name in arrays if id(tensors[name]) in kept}
+    values = recipe(graph, {**arrays, **copies})
+    results = graph.run([*values, *keeps.values()])
+    kept.update(zip(keeps, results[len(values) :], strict=True))
+    return results[: len(values)]
 
-    def __init__(self, ctx: Any) -> None:
-        ticket, *tensors = ctx.saved_tensors
-        self.tensors: dict[str, Tensor] = dict(zip(ctx.saved_names, tensors, strict=True))
-        self._remotes = _remotes.get(ticket.data_ptr())
 
-    def use(self, call: Callable[[Mapping[str, Operand]], _Result]) -> _Result:
-        """Passes the server's copies to `call`, or else the tensors themselves.
+def keeping(tensors: Mapping[str, Tensor]) -> contextlib.AbstractContextManager[_Copies]:
+    """Inside, `run` leaves these tensors on the server, and enters their copies in the result."""
+    return _setting(_to_keep, dict.fromkeys(map(id, tensors.values())))
 
-        The copies are gone if the server restarted, or a hook on saved tensors replaced the ticket.
-        """
-        if self._remotes is not None:
-            with contextlib.suppress(NotFound):
-                return call(self._remotes)
-        return call({name: to_array(tensor) for name, tensor in self.tensors.items()})
+
+def save(ctx: Any, tensors: Mapping[str, Tensor], kept: _Copies) -> None:
+    ctx.saved_names, ctx.has_copies = tuple(tensors), any(kept.values())
+    if tensors:  # Even with no copies: checkpointing needs a repeat to save as many tensors.
+        ticket = torch.empty(1, dtype=torch.uint8, device="cpu")
+        ctx.save_for_backward(*tensors.values(), ticket)
+        if ctx.has_copies:
+            _remotes[ticket.untyped_storage()] = [kept[id(x)] for x in tensors.values()]
+
+
+@contextlib.contextmanager
+def restored(ctx: Any) -> Iterator[dict[str, Tensor]]:
+    """What `save` saved. Autograd raises here if that is freed, or was changed in place.
+
+    Inside, `run` uses the server's copies, unless a hook on saved tensors replaced the ticket.
+    """
+    tensors = ctx.saved_tensors
+    remotes = _remotes.get(tensors[-1].untyped_storage(), []) if ctx.has_copies else []
+    with _setting(_on_server, dict(zip(map(id, tensors), remotes, strict=False))):
+        yield dict(zip(ctx.saved_names, tensors, strict=False))
+
+
+@contextlib.contextmanager
+def _setting(variable: ContextVar[_Copies], copies: _Copies) -> Iterator[_Copies]:
+    token = variable.set(copies)
+    try:
+        yield copies
+    finally:
+        variable.reset(token)
