@@ -1,5 +1,6 @@
 import copy
 import io
+from pathlib import Path
 
 import pytest
 
@@ -104,3 +105,15 @@ def test_bad_arguments(client, change, message):
     arguments = {"in_channels": 4, "out_channels": 6, "kernel_size": 3, "client": client}
     with pytest.raises(ValueError, match=f"DeformConv2d: {message}"):
         remote.DeformConv2d(**arguments | change)
+
+
+def test_a_layer_pickled_by_the_release_loads_whole_and_computes_the_same(cpu_server, monkeypatch):
+    """Commit 3661cb7 saved it, with inputs and their result. The file names private modules."""
+    monkeypatch.setenv("OPWIRE_ADDRESS", cpu_server.address)
+    saved = torch.load(Path(__file__).with_name("released_layer.pt"), weights_only=False)
+    layer = saved["layer"]
+    with layer.client as client:
+        fresh = remote.DeformConv2d(4, 6, (3, 2), (2, 1), (1, 0), (1, 2), 2, client=client)
+        assert repr(layer) == repr(fresh)
+        for run in (layer, torch.compile(layer, fullgraph=True, backend="aot_eager")):
+            assert_close(run(*saved["inputs"]), saved["result"])
