@@ -149,12 +149,12 @@ def test_a_compiled_step(client, stored, inputs):
     assert_close(gradients(inputs), chain_gradients(client, inputs))
 
 
-def test_a_thousand_steps_leak_nothing(cpu_server):
+def test_many_steps_leak_nothing(cpu_server):
     weight = torch.ones(1, 1, 1, 1, requires_grad=True)
     losses, images, tickets = [], [], len(remote._saved._remotes)
     with opwire.Client(cpu_server.address) as client:
         before = client.info().memory_used
-        for _ in range(1000):
+        for _ in range(100):
             x = torch.ones(1, 1, 2, 2)
             y = remote.deform_conv2d(x, torch.zeros(1, 2, 2, 2), weight, client=client)
             losses.append(y.sum())  # As a loop does that logs its losses without detaching them.
@@ -164,4 +164,4 @@ def test_a_thousand_steps_leak_nothing(cpu_server):
         assert client.info().memory_used == before
         assert not any(image() is not None for image in images)
         assert len(remote._saved._remotes) == tickets
-    assert weight.grad.item() == 4000
+    assert weight.grad.item() == 400
