@@ -47,7 +47,9 @@ def test_integers_pass_exactly(client):
         ("linear", "bilinear", {}),
         ("linear", "bilinear", {"align_corners": True}),
         ("linear", "bilinear", {"antialias": True}),
+        ("bilinear", "bilinear", {}),
         ("cubic", "bicubic", {}),
+        ("bicubic", "bicubic", {}),
         ("cubic", "bicubic", {"antialias": True}),
     ],
 )
@@ -57,6 +59,21 @@ def test_resize(client, size, mode, torch_mode, flags):
         with_gradients(remote.resize(x, size, mode=mode, **flags, client=client), [x]),
         with_gradients(functional.interpolate(x, size, mode=torch_mode, **flags), [x]),
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint16, torch.int64, torch.float64])
+def test_nearest_resize_of_labels_and_masks(client, dtype):
+    x = torch.randint(2**62, (2, 3, 4, 5))
+    x = x % 2 == 0 if dtype == torch.bool else x.to(dtype)
+    rows, columns = torch.arange(8) // 2, torch.arange(15) // 3
+    y = remote.resize(x, (8, 15), mode="nearest", client=client)
+    assert y.dtype == dtype
+    assert y.tolist() == x.numpy()[:, :, rows.numpy()][..., columns.numpy()].tolist()
+
+
+def test_resize_of_a_16_bit_image(client):
+    x = torch.tensor([[[[0, 65532]]]], dtype=torch.uint16)
+    assert remote.resize(x, (1, 4), client=client).tolist() == [[[[0, 16383, 49149, 65532]]]]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
