@@ -6,12 +6,15 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from opwire_kernels import tensors
 from opwire_kernels.tensors import DType
+
+if TYPE_CHECKING:
+    from opwire_kernels.devices.gpu import GpuRun, GpuTensor
 
 SOURCE_ROOT = Path(tensors.__file__).parent
 
@@ -66,6 +69,24 @@ class Module:
 class Kernel:
     module: Module
     name: str
+
+
+class Launch(NamedTuple):
+    """All of a launch but its tensors. Cache one that has structs, which are slow to build.
+
+    The kernel's parameters are the number of its slice's first block, the tensors, and `arguments`.
+    """
+
+    kernel: Kernel
+    blocks: int
+    threads: int
+    block_work: int
+    arguments: tuple[Any, ...]
+    shared: int = 0
+
+    def queue(self, gpu: GpuRun, *tensors: GpuTensor) -> None:
+        kernel, blocks, threads, work, arguments, shared = self
+        gpu.launch_in_slices(kernel, blocks, threads, work, *tensors, *arguments, shared=shared)
 
 
 def by_value(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Padding with a constant, the edge or a mirror image, and its gradient."""
+"""Padding with a constant, the edge, a mirror image or the other end, and its gradient."""
 
 from opwire_kernels.operators import Operator
 from opwire_kernels.padding import probes, reference, spec

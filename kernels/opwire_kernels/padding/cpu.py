@@ -6,10 +6,11 @@ from opwire_kernels.algorithms import Algorithm
 from opwire_kernels.devices.copying import copy
 from opwire_kernels.devices.cpu import CpuRun
 from opwire_kernels.devices.floats import numeric
-from opwire_kernels.padding.cpu_backward import fold_borders, gather_rows
+from opwire_kernels.padding.cpu_axes import plain_rows
+from opwire_kernels.padding.cpu_backward import element_at, fold_borders, gather_rows
 from opwire_kernels.padding.cpu_forward import pad_rows
 from opwire_kernels.padding.folding import Fold, Folding, sum_dtype
-from opwire_kernels.padding.geometry import Axis, Mode, Rows
+from opwire_kernels.padding.geometry import Mode
 from opwire_kernels.padding.spec import Pad, PadBackward
 from opwire_kernels.tensors import Array, as_bits
 
@@ -23,7 +24,8 @@ def _pad(cpu: CpuRun, problem: Pad, x: Array, y: Array) -> None:
         return
     rows = problem.rows
     source, target = as_bits(x).reshape(-1), as_bits(y).reshape(-1)
-    arguments = source, target, *_shape(rows), int(rows.mode), target.dtype.type(problem.fill)
+    fill = target.dtype.type(problem.fill)
+    arguments = source, target, *plain_rows(rows), rows.mode == Mode.CONSTANT, fill
     cpu.parallel(lambda _, start, stop: pad_rows(start, stop, *arguments), y.size, y.size)
 
 
@@ -31,15 +33,16 @@ def _gather(cpu: CpuRun, problem: PadBackward, grad: Array, x_grad: Array) -> No
     if problem.crop:
         _pad(cpu, problem.crop, grad, x_grad)
         return
-    rows = problem.rows
     source, target = numeric(grad), numeric(x_grad)
-    geometry = *_shape(rows), rows.single_terms, rows.mode == Mode.REFLECT
+    rows, single_terms = plain_rows(problem.rows), problem.rows.single_terms
 
+    # Items are terms, since one element may have thousands of times as many as the next.
     def task(worker: int, start: int, stop: int) -> None:
+        start, stop = element_at(start, target.size, *rows), element_at(stop, target.size, *rows)
         sums = np.empty(_STRETCH, sum_dtype(grad.dtype))
-        gather_rows(start, stop, source, target, sums, *geometry)
+        gather_rows(start, stop, source, target, sums, *rows, single_terms)
 
-    cpu.parallel(task, x_grad.size, grad.size)
+    cpu.parallel(task, grad.size, grad.size)
 
 
 def _fold(cpu: CpuRun, problem: PadBackward, grad: Array, x_grad: Array, *scratch: Array) -> None:
@@ -48,20 +51,11 @@ def _fold(cpu: CpuRun, problem: PadBackward, grad: Array, x_grad: Array, *scratc
 
 
 def _run_pass(cpu: CpuRun, fold: Fold, source: Array, target: Array) -> None:
-    sizes = _plain(fold.source), _plain(fold.target), fold.inner, _FOLDING.max_terms
-    work = fold.outer * fold.source.padded_length * fold.inner
+    sizes = tuple(fold.source), tuple(fold.target), fold.inner, _FOLDING.max_terms
+    work = fold.size * fold.most_terms  # A piece may have nothing but the longest sums.
     cpu.parallel(
         lambda _, start, stop: fold_borders(start, stop, source, target, *sizes), fold.size, work
     )
-
-
-def _shape(rows: Rows) -> tuple[Array, tuple[int, int, int], int]:
-    return np.array(rows.outer, np.int64).reshape(-1, 3), _plain(rows.along), rows.pixel
-
-
-def _plain(axis: Axis) -> tuple[int, int, int]:
-    """numba finds the type of a named tuple slowly, at every call."""
-    return axis.length, axis.front, axis.back
 
 
 ALGORITHMS = {

@@ -29,6 +29,18 @@ class Fold(NamedTuple):
     def size(self) -> int:
         return self.outer * self.target.padded_length * self.inner
 
+    @property
+    def source_size(self) -> int:
+        return self.outer * self.source.padded_length * self.inner
+
+    @property
+    def most_terms(self) -> int:
+        """For one element of the target."""
+        source, target = self.source, self.target
+        return max(
+            ceil_div(source.front + 1, target.front + 1), ceil_div(source.back + 1, target.back + 1)
+        )
+
 
 def sum_dtype(dtype: DType) -> DType:
     return FLOAT64 if dtype == FLOAT64 else FLOAT32
@@ -59,9 +71,7 @@ class Folding:
         """A gather sums along each row, then over the rows."""
         if problem.mode != Mode.REPLICATE or problem.is_copy:
             return None
-        rows = problem.rows
-        terms = max(_edge_terms(rows.along), math.prod(map(_edge_terms, rows.outer)))
-        if terms > self.max_terms:
+        if max(problem.rows.most_terms) > self.max_terms:
             return f"serves replicated borders that make sums of up to {self.max_terms} terms"
         return None
 
@@ -97,10 +107,6 @@ class Folding:
     def _shrunk(self, width: int) -> int:
         """The edge element is grouped with its border."""
         return ceil_div(width + 1, self.max_terms) - 1
-
-
-def _edge_terms(axis: Axis) -> int:
-    return axis.padded_length if axis.length == 1 else max(axis.front, axis.back) + 1
 
 
 def _border_share(axis: Axis) -> float:

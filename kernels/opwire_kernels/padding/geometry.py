@@ -3,14 +3,31 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
+
+_AXIS_WORK = 4  # Finding a row's place on one axis costs about as much as moving so many elements.
 
 
 class Mode(enum.IntEnum):
     CONSTANT = 0
     REPLICATE = 1
     REFLECT = 2
+    SYMMETRIC = 3
+    WRAP = 4
+
+
+class Repeats(NamedTuple):
+    """What the borders of an axis repeat. Kernels need to know nothing else of a mode.
+
+    Indices count from the first unpadded element, so they are negative in the front border. There,
+    index `i` repeats `slope * i + front_base`. In the back border it is `slope * i + back_base`.
+    """
+
+    slope: int
+    front_base: int
+    back_base: int
 
 
 class Axis(NamedTuple):
@@ -30,6 +47,36 @@ class Axis(NamedTuple):
     def inverse(self) -> Axis:
         """The axis that crops this one's borders off again, by negative widths."""
         return Axis(self.padded_length, -self.front, -self.back)
+
+    def repeats(self, mode: Mode) -> Repeats:
+        last = self.length - 1
+        match mode:
+            case Mode.REFLECT:
+                return Repeats(-1, 0, 2 * last)
+            case Mode.SYMMETRIC:
+                return Repeats(-1, -1, 2 * last + 1)
+            case Mode.WRAP:
+                return Repeats(1, self.length, -self.length)
+        return Repeats(0, 0, last)
+
+    def repeated_ends(self, mode: Mode) -> tuple[int, int]:
+        """How far into the start of the axis, and into its end, the borders read."""
+        match mode:
+            case Mode.REFLECT:
+                return self.front and self.front + 1, self.back and self.back + 1
+            case Mode.SYMMETRIC:
+                return self.front, self.back
+            case Mode.WRAP:
+                return self.back, self.front
+        return min(self.front, 1), min(self.back, 1)
+
+    def most_terms(self, mode: Mode) -> int:
+        """A bound on the padded positions that hold one element, its own included."""
+        front, back = self.front, self.back
+        if mode != Mode.REPLICATE:
+            front, back = min(front, 1), min(back, 1)
+        ends_overlap = sum(self.repeated_ends(mode)) > self.length
+        return 1 + (front + back if ends_overlap else max(front, back))
 
 
 class Rows(NamedTuple):
@@ -57,19 +104,26 @@ class Rows(NamedTuple):
     @property
     def single_terms(self) -> tuple[int, int]:
         """The start and stop of the columns of a row that its borders do not read."""
-        length, front, back = self.along
-        head, tail = (
-            width + 1 if width and self.mode == Mode.REFLECT else min(width, 1)
-            for width in (front, back)
-        )
-        return head * self.pixel, max(head, length - tail) * self.pixel
+        head, tail = self.along.repeated_ends(self.mode)
+        return head * self.pixel, max(head, self.along.length - tail) * self.pixel
+
+    @property
+    def most_terms(self) -> tuple[int, int]:
+        """Of the gradient of one element: the terms in a row, and the rows."""
+        rows = math.prod(axis.most_terms(self.mode) for axis in self.outer)
+        return self.along.most_terms(self.mode), rows
+
+    def finding_work(self, rows: int) -> int:
+        """Most of a call's cost, when its rows are short and many axes have borders."""
+        return rows * len(self.outer) * _AXIS_WORK
 
 
 def _merge(axes: Iterable[Axis], mode: Mode) -> list[Axis]:
     """Joins each axis without a border to the one before it, where that changes nothing."""
     merged: list[Axis] = []
+    keeps_order = mode in (Mode.CONSTANT, Mode.WRAP)  # Of the elements within a border.
     for axis in axes:
-        joins = merged and (mode == Mode.CONSTANT or axis.length == 1 or not merged[-1].has_border)
+        joins = merged and (keeps_order or axis.length == 1 or not merged[-1].has_border)
         if joins and not axis.has_border:
             merged[-1] = Axis(*(size * axis.length for size in merged[-1]))
         else:

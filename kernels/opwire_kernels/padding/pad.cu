@@ -2,15 +2,20 @@
 // Negative widths crop.
 #include "padding/rows.cuh"
 
-// From a padded position to the nearest one that is not in a border: negative in the back border.
 template <class Index>
-__device__ __forceinline__ Index distance_to_body(Index position, const Axis<Index>& axis) {
-  return max(axis.front, min(position, axis.front + axis.length - 1)) - position;
+__device__ __forceinline__ bool is_in_border(Index index, const Axis<Index>& axis) {
+  return unsigned_of(index) >= unsigned_of(axis.length);
 }
 
-// How many times that distance away a border reads: at the edge, or as far again beyond it.
-__device__ __forceinline__ int reach(Mode mode) {
-  return mode == Mode::REFLECT ? 2 : 1;
+// From an index to the one that it repeats, where neighbours lie `stride` apart. It has no branch,
+// so that a thread computes the three products once for all its elements.
+template <class Index>
+__device__ __forceinline__ Index distance_to_source(Index index, const RepeatingAxis<Index>& axis,
+                                                    int slope, Index stride) {
+  const Index step = (slope - 1) * stride;
+  const Index front_base = axis.front_base * stride, back_base = axis.back_base * stride;
+  const Index distance = index * step + (index < 0 ? front_base : back_base);
+  return is_in_border(index, axis) ? distance : 0;
 }
 
 // Where the plain columns of a row of y are in x: column c is at this index plus c. For a row that
@@ -21,11 +26,10 @@ __device__ __forceinline__ Index row_origin(Index row, const Rows<Index>& rows) 
   Index stride = rows.along.length * rows.pixel.value;
 #pragma unroll 1
   for (int number = 0; number < rows.outer_count; ++number) {
-    const Axis<Index>& axis = rows.outer[number];
-    const Index position = rows.outer_lengths[number].peel(row);
-    const Index distance = distance_to_body(position, axis);
-    if (distance != 0 && rows.mode == Mode::CONSTANT) return -rows.width.value;
-    origin += (position - axis.front + distance * reach(rows.mode)) * stride;
+    const RepeatingAxis<Index>& axis = rows.outer[number];
+    const Index index = rows.outer_lengths[number].peel(row) - axis.front;
+    if (!rows.repeats & is_in_border(index, axis)) return -rows.width.value;
+    origin += (index + distance_to_source(index, axis, rows.slope, Index(1))) * stride;
     stride *= axis.length;
   }
   return origin + row * stride;
@@ -63,9 +67,9 @@ __device__ __forceinline__ T padded_value(const T* x, Place<Index> place, const 
   if constexpr (CONSTANT) {
     return place.source >= 0 && rows.plain.holds(place.column, 1) ? __ldg(x + place.source) : fill;
   } else {
-    const Index distance = distance_to_body(rows.pixel.quotient(place.column), rows.along);
-    const Index step = reach(rows.mode) * rows.pixel.value;
-    return __ldg(x + (place.source + distance * step));
+    const Index index = rows.pixel.quotient(place.column) - rows.along.front;
+    const Index distance = distance_to_source(index, rows.along, rows.slope, rows.pixel.value);
+    return __ldg(x + (place.source + distance));
   }
 }
 
@@ -107,11 +111,11 @@ __device__ __forceinline__ void write_tile(const T* x, const Rows<Index>& rows,
     if (is_fill[i]) store(tile.target(i), filled);
   }
 #pragma unroll
+  for (int i = 0; i < VECTORS_PER_THREAD; ++i) runs[i].store_if_loaded(tile.target(i));
+#pragma unroll
   for (int i = 0; i < VECTORS_PER_THREAD; ++i) {
     if (!runs[i].is_loaded() & !is_fill[i]) *ragged.reserve(1) = tile.offset(i);
   }
-#pragma unroll
-  for (int i = 0; i < VECTORS_PER_THREAD; ++i) runs[i].store_if_loaded(tile.target(i));
   __syncthreads();
 #pragma unroll 1
   for (int i = threadIdx.x; i < ragged.count; i += blockDim.x) {
@@ -119,15 +123,17 @@ __device__ __forceinline__ void write_tile(const T* x, const Rows<Index>& rows,
   }
 }
 
+// 64-bit indices need more registers than four blocks would leave them.
 template <class T, class Index>
-__global__ void __launch_bounds__(BLOCK, 4) pad(const void* __restrict__ x, void* __restrict__ y,
-                                                const __grid_constant__ Rows<Index> rows, T fill) {
+__global__ void __launch_bounds__(BLOCK, sizeof(Index) == 4 ? 4 : 2)
+    pad(i64 first_block, const void* __restrict__ x, void* __restrict__ y,
+        const __grid_constant__ Rows<Index> rows, T fill) {
   __shared__ RaggedVectors ragged;
   ragged.clear();
-  const PadTile<T, Index> tile(static_cast<T*>(y), rows,
+  const PadTile<T, Index> tile(first_block, static_cast<T*>(y), rows,
                                [&](Index row) { return row_origin(row, rows); });
   __syncthreads();
-  if (rows.mode == Mode::CONSTANT) {
+  if (!rows.repeats) {
     write_tile<true>(static_cast<const T*>(x), rows, tile, fill, ragged);
   } else {
     write_tile<false>(static_cast<const T*>(x), rows, tile, fill, ragged);

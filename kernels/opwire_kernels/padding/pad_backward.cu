@@ -1,4 +1,4 @@
-// The gradient of replicate and reflect padding, as gathers whose sums have a fixed order.
+// The gradient of padding that repeats elements, as gathers whose sums have a fixed order.
 #include "padding/rows.cuh"
 
 // The padded positions that read one index: its own, then a run in each border.
@@ -7,19 +7,20 @@ struct Terms {
   Index own, before, after;
   int befores, afters;
 
-  __device__ __forceinline__ Terms(Index index, const Axis<Index>& axis, Mode mode) {
-    const Index from_end = axis.length - 1 - index;
+  __device__ __forceinline__ Terms(Index index, const RepeatingAxis<Index>& axis, int slope) {
     own = axis.front + index;
-    if (mode == Mode::REFLECT) {
-      before = axis.front - index;
-      after = own + 2 * from_end;
-      befores = index > 0 && index <= axis.front;
-      afters = from_end > 0 && from_end <= axis.back;
+    if (slope != 0) {
+      // Each is counted from the start of its border, where one comparison checks both ends.
+      before = slope * (index - axis.front_base) + axis.front;
+      const Index in_back = slope * (index - axis.back_base) - axis.length;
+      befores = unsigned_of(before) < unsigned_of(axis.front);
+      afters = unsigned_of(in_back) < unsigned_of(axis.back);
+      after = axis.front + axis.length + in_back;
     } else {
       before = 0;
       after = own + 1;
       befores = index == 0 ? int(axis.front) : 0;
-      afters = from_end == 0 ? int(axis.back) : 0;
+      afters = index == axis.length - 1 ? int(axis.back) : 0;
     }
   }
 
@@ -43,7 +44,7 @@ __device__ __forceinline__ TermRow<Index> term_row(Index row, int term, const Ro
   Index stride = rows.along.padded_length() * rows.pixel.value;
 #pragma unroll 1
   for (int axis = 0; axis < rows.outer_count; ++axis) {
-    const Terms<Index> terms(rows.outer_lengths[axis].peel(row), rows.outer[axis], rows.mode);
+    const Terms<Index> terms(rows.outer_lengths[axis].peel(row), rows.outer[axis], rows.slope);
     // `term` has a digit for each axis. It rarely has two, so the slow division is rare too.
     const int higher_digits = term < terms.count() ? 0 : term / terms.count();
     found.body += terms[term - higher_digits * terms.count()] * stride;
@@ -76,7 +77,7 @@ __device__ __forceinline__ T sum_terms(const T* grad, Index element, const Rows<
                                        const GradientTile<T, Index>& tile) {
   Index row = element;
   const Index column = rows.width.peel(row);
-  const Terms<Index> along(rows.pixel.quotient(column), rows.along, rows.mode);
+  const Terms<Index> along(rows.pixel.quotient(column), rows.along, rows.slope);
   const TermRows<Index>& sources = tile.entry(row);
   decltype(widen(*grad)) sum = 0;
   Index body = sources.first_body;
@@ -98,13 +99,14 @@ __device__ __forceinline__ T sum_terms(const T* grad, Index element, const Rows<
 // thread for each. They are listed in pieces of up to four, since a border is rarely wider.
 template <class T, class Index>
 __global__ void __launch_bounds__(BLOCK, 4)
-    gather(const T* __restrict__ grad, T* __restrict__ x_grad,
+    gather(i64 first_block, const T* __restrict__ grad, T* __restrict__ x_grad,
            const __grid_constant__ Rows<Index> rows) {
   constexpr int N = PER_VECTOR<T>;
   constexpr int PIECES = N > 4 ? 2 : 1, PIECE = N / PIECES;
   __shared__ Backlog<BLOCK * VECTORS_PER_THREAD * PIECES> pieces;
   pieces.clear();
-  const GradientTile<T, Index> tile(x_grad, rows, [&](Index row) { return term_rows(row, rows); });
+  const GradientTile<T, Index> tile(first_block, x_grad, rows,
+                                    [&](Index row) { return term_rows(row, rows); });
   __syncthreads();
 
   Run<T> runs[VECTORS_PER_THREAD];
@@ -141,9 +143,9 @@ __global__ void __launch_bounds__(BLOCK, 4)
 // neighbouring threads read neighbouring elements.
 template <class Source, class Target>
 __global__ void __launch_bounds__(BLOCK)
-    fold_borders(const Source* __restrict__ source, Target* __restrict__ target, i64 size,
-                 Axis<i64> from, Axis<i64> to, Divisor padded_length, Divisor inner) {
-  const i64 element = thread_index();
+    fold_borders(i64 first_block, const Source* __restrict__ source, Target* __restrict__ target,
+                 i64 size, Axis<i64> from, Axis<i64> to, Divisor padded_length, Divisor inner) {
+  const i64 element = first_block * BLOCK + thread_index();
   if (element >= size) return;
   i64 outer = element;
   const i64 channel = inner.peel(outer);

@@ -11,10 +11,11 @@ _PAD_WIDTH = ((0, 0), (1, 2), (2, 1))
 
 
 def pad() -> Iterator[dict[str, Any]]:
-    for dtype, mode in itertools.product((UINT8, FLOAT16, FLOAT32, INT64), ("constant", "reflect")):
+    modes = ("constant", "reflect", "wrap")
+    for dtype, mode in itertools.product((UINT8, FLOAT16, FLOAT32, INT64), modes):
         yield {"x": sample((2, 3, 37), dtype), "pad_width": _PAD_WIDTH, "mode": mode, "value": 7}
 
 
 def pad_backward() -> Iterator[dict[str, Any]]:
-    for dtype, mode in itertools.product(FLOATS, ("replicate", "reflect")):
+    for dtype, mode in itertools.product(FLOATS, ("replicate", "reflect", "wrap")):
         yield {"grad": sample((2, 7, 40), dtype), "pad_width": _PAD_WIDTH, "mode": mode}

@@ -37,4 +37,8 @@ def _axis_sources(axis: Axis, mode: Mode) -> Array:
     last = axis.length - 1
     if mode == Mode.REPLICATE:
         return index.clip(0, last)
+    if mode == Mode.WRAP:
+        return index % axis.length
+    if mode == Mode.SYMMETRIC:
+        return np.where(index > last, 2 * last + 1 - index, np.maximum(index, -1 - index))
     return np.where(index > last, 2 * last - index, np.abs(index))

@@ -16,8 +16,6 @@ constexpr int VECTORS_PER_THREAD = 4;
 template <class T>
 constexpr int PER_VECTOR = VECTOR_BYTES / sizeof(T);
 
-enum class Mode : i32 { CONSTANT, REPLICATE, REFLECT };
-
 template <class Index>
 struct DivisorFor {
   using type = Divisor;
@@ -32,6 +30,12 @@ struct Axis {
   Index length, front, back;
 
   __device__ __forceinline__ Index padded_length() const { return front + length + back; }
+};
+
+// With the bases of geometry.py's `Repeats`. All axes have the same slope.
+template <class Index>
+struct RepeatingAxis : Axis<Index> {
+  Index front_base, back_base;
 };
 
 __device__ __forceinline__ u32 unsigned_of(i32 value) {
@@ -56,14 +60,16 @@ template <class Index>
 struct Rows {
   using IndexDivisor = typename DivisorFor<Index>::type;
 
-  Axis<Index> outer[MAX_OUTER_AXES];
+  RepeatingAxis<Index> outer[MAX_OUTER_AXES];
   IndexDivisor outer_lengths[MAX_OUTER_AXES];  // In the result, as are `width` and `plain`.
-  Axis<Index> along;
+  RepeatingAxis<Index> along;
   IndexDivisor pixel, width;
   Span<Index> plain;  // The columns of a row that its borders have no effect on.
   Index source_size, result_size;
+  i32 tile_size;  // A multiple of a vector, and at most VECTORS_PER_THREAD for each thread.
   i32 outer_count;
-  Mode mode;
+  i32 slope;
+  i32 repeats;  // 0 where the borders are constant.
 };
 
 // Like `settled`, for a number: the compiler keeps it, and does not compute it again at every use.
@@ -87,9 +93,10 @@ struct Tile {
 
   // `describe` makes the Entry for a row of the whole result. Reading one needs a barrier first.
   template <class Describe>
-  __device__ __forceinline__ Tile(T* result, const Rows<Index>& rows, Describe describe) {
-    const Index capacity = blockDim.x * (VECTORS_PER_THREAD * N);
-    const Index before = Index(blockIdx.x) * capacity;
+  __device__ __forceinline__ Tile(i64 first_block, T* result, const Rows<Index>& rows,
+                                  Describe describe) {
+    const Index capacity = rows.tile_size;
+    const Index before = (Index(first_block) + Index(blockIdx.x)) * capacity;
     first_row = before;
     start = rows.width.peel(first_row);
     stop = start + min(capacity, rows.result_size - before);
@@ -111,7 +118,7 @@ struct Tile {
     return first_offset + vector * WARP * N;
   }
 
-  // That vector's first element. One beyond the end of the result gets the last element instead,
+  // That vector's first element. One beyond the end of the tile gets the last element instead,
   // which starts no whole vector: step 2 lists it, and step 3 finds nothing to write.
   __device__ __forceinline__ Index first_element(int vector) const {
     return min(start + offset(vector), stop - 1);

@@ -12,7 +12,7 @@ from opwire_kernels.padding.geometry import Axis, Mode, Rows
 from opwire_kernels.tensors import ALL_DTYPES, FLOATS, MAX_RANK, DType, TensorSpec
 from opwire_kernels.tolerance import EXACT, FLOAT_SUM, Tolerance
 
-_MODES = {mode.name.lower(): mode for mode in Mode}
+_MODES = {mode.name.lower(): mode for mode in Mode} | {"edge": Mode.REPLICATE}
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,13 @@ class Padding(Problem):
     def rows(self) -> Rows:
         return Rows.of(self.axes, self.mode)
 
-    @property
+    @functools.cached_property
     def work(self) -> int:
-        return self.unpadded.size + self.padded.size
+        moved = self.unpadded.size + self.padded.size
+        if self.is_copy:
+            return moved
+        rows = self.padded.size // (self.rows.along.padded_length * self.rows.pixel)
+        return moved + self.rows.finding_work(rows)
 
 
 @dataclass(frozen=True)
@@ -125,8 +129,13 @@ def _check_mode(mode: str, axes: Sequence[Axis]) -> Mode:
     checks.require_choice("mode", mode, tuple(_MODES))
     for number, (length, front, back) in enumerate(axes):
         if mode == "reflect" and max(front, back) >= length > 0:
-            raise RejectedError(
-                f"pad_width[{number}] is {(front, back)}; in mode 'reflect' both widths must be "
-                f"less than {length}, the unpadded length of axis {number}"
-            )
+            limit = "less than"
+        elif mode in ("symmetric", "wrap") and max(front, back) > length:
+            limit = "at most"
+        else:
+            continue
+        raise RejectedError(
+            f"pad_width[{number}] is {(front, back)}; in mode {mode!r} both widths must be "
+            f"{limit} {length}, the unpadded length of axis {number}"
+        )
     return _MODES[mode]

@@ -2,10 +2,10 @@ import functools
 import itertools
 
 from opwire_kernels.operators import sample
-from opwire_kernels.tensors import BFLOAT16, FLOAT32, FLOAT64, FLOATS, UINT8
+from opwire_kernels.tensors import BFLOAT16, BOOL, FLOAT32, FLOAT64, FLOATS, UINT8, UINT16
 from tests.support.cases import Case
 
-MODES = ("constant", "replicate", "reflect")
+MODES = ("constant", "replicate", "reflect", "symmetric", "wrap")
 
 # label -> (unpadded shape, pad_width)
 SHAPES = {
@@ -28,7 +28,12 @@ def padded_shape(shape, pad_width):
 
 
 def forward(shape, pad_width, dtype, mode):
-    return {"x": sample(shape, dtype), "pad_width": pad_width, "mode": mode, "value": 3}
+    return {
+        "x": sample(shape, dtype),
+        "pad_width": pad_width,
+        "mode": mode,
+        "value": 1 if dtype == BOOL else 3,
+    }
 
 
 def backward(shape, pad_width, dtype, mode):
@@ -42,9 +47,10 @@ CASES = [
         f"{label}-{dtype}-{mode}",
         functools.partial(arguments, *SHAPES[label], dtype, mode),
     )
-    for operator, arguments, dtypes in (
-        ("pad", forward, (UINT8, BFLOAT16, FLOAT32, FLOAT64)),
-        ("pad_backward", backward, FLOATS),
+    for operator, arguments, labels, dtypes in (
+        ("pad", forward, SHAPES, (UINT8, BFLOAT16, FLOAT32, FLOAT64)),
+        ("pad", forward, ["pixels"], (BOOL, UINT16)),
+        ("pad_backward", backward, SHAPES, FLOATS),
     )
-    for label, dtype, mode in itertools.product(SHAPES, dtypes, MODES)
+    for label, dtype, mode in itertools.product(labels, dtypes, MODES)
 ]

@@ -9,14 +9,14 @@ ROWS = [
         "reflect pad 8x64x128x128 by 3",
         "pad",
         lambda dtype: {"x": noise((8, 64, 128, 128), dtype), **BORDER},
-        float32=Limits(operations=1, waits=1, instructions=33, sectors=2.35, occupancy=50),
-        float16=Limits(operations=1, waits=1, instructions=46, sectors=2.94, occupancy=50),
+        float32=Limits(operations=1, waits=1, instructions=34, sectors=2.35, occupancy=50),
+        float16=Limits(operations=1, waits=1, instructions=47, sectors=2.94, occupancy=50),
     ),
     Row(
         "reflect pad gradient",
         "pad_backward",
         lambda dtype: {"grad": noise((8, 64, 134, 134), dtype), **BORDER},
-        float32=Limits(operations=1, waits=1, instructions=50, sectors=2.08, occupancy=62),
-        float16=Limits(operations=1, waits=1, instructions=83, sectors=2.35, occupancy=50),
+        float32=Limits(operations=1, waits=1, instructions=51, sectors=2.08, occupancy=62),
+        float16=Limits(operations=1, waits=1, instructions=82, sectors=2.35, occupancy=50),
     ),
 ]

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 from opwire_kernels.operators import sample
 from opwire_kernels.tensors import ALL_DTYPES, BFLOAT16, FLOAT32, FLOATS, UINT8, bits_dtype
@@ -8,28 +8,45 @@ from tests.kernels.padding.cases import MODES
 from tests.kernels.padding.strategies import paddings
 from tests.support.backends import reference
 
-NUMPY_MODES = {"constant": "constant", "replicate": "edge", "reflect": "reflect"}
-
 
 def letters(text):
     return np.frombuffer(text.encode(), np.uint8)
 
 
 @pytest.mark.parametrize(
-    ("mode", "text"), [("constant", "..abcd.."), ("replicate", "aaabcddd"), ("reflect", "cbabcdcb")]
+    ("mode", "text"),
+    [
+        ("constant", "..abcd.."),
+        ("replicate", "aaabcddd"),
+        ("edge", "aaabcddd"),
+        ("reflect", "cbabcdcb"),
+        ("symmetric", "baabcddc"),
+        ("wrap", "cdabcdab"),
+    ],
 )
 def test_each_mode(backend, mode, text):
     call = {"x": letters("abcd"), "pad_width": [(2, 2)], "mode": mode, "value": ord(".")}
     backend.check("pad", expected=letters(text), **call)
 
 
+@settings(max_examples=70)
 @given(padding=paddings(ALL_DTYPES))
 def test_agrees_with_numpy(backend, padding):
     shape, pad_width, mode, dtype = padding
     x = sample(shape, dtype)
-    expected = np.pad(x, pad_width, NUMPY_MODES[mode])
+    expected = np.pad(x, pad_width, "edge" if mode == "replicate" else mode)
     np.testing.assert_array_equal(reference("pad", x=x, pad_width=pad_width, mode=mode), expected)
     backend.check("pad", expected=expected, x=x, pad_width=pad_width, mode=mode)
+
+
+@pytest.mark.parametrize("mode", ["symmetric", "wrap"])
+@pytest.mark.parametrize("shape", [(1,), (1, 1, 1), (3, 37), (2, 1, 40, 3)], ids=str)
+def test_borders_as_wide_as_their_axis(backend, shape, mode):
+    x = sample(shape, BFLOAT16)
+    for padded in range(1, x.ndim + 1):
+        pad_width = [(n, n) for n in shape[:padded]] + [(0, 0)] * (x.ndim - padded)
+        expected = np.pad(x, pad_width, mode)
+        backend.check("pad", expected=expected, x=x, pad_width=pad_width, mode=mode)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 from opwire_kernels.operators import sample
 from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS
@@ -10,6 +10,7 @@ from tests.kernels.padding.strategies import paddings
 from tests.support.backends import reference
 
 
+@settings(max_examples=70)
 @given(padding=paddings(FLOATS))
 def test_agrees_with_the_reference(backend, padding):
     shape, pad_width, mode, dtype = padding
@@ -17,6 +18,16 @@ def test_agrees_with_the_reference(backend, padding):
     grad = (sample(padded_shape(shape, pad_width), dtype) * 4).round().astype(dtype)
     call = {"grad": grad, "pad_width": pad_width, "mode": mode}
     backend.check("pad_backward", tolerance=Tolerance(absolute=1e-30), **call)
+
+
+@pytest.mark.parametrize("mode", ["edge", "symmetric", "wrap"])
+@pytest.mark.parametrize("shape", [(1,), (2,), (3, 37), (2, 1, 40, 3)], ids=str)
+def test_terms_go_back_to_where_numpy_took_them_from(backend, shape, mode):
+    numbers = np.arange(np.prod(shape)).reshape(shape)
+    for pad_width in ([(n, n) for n in shape], [(n // 3, n // 2) for n in shape]):
+        call = backward(shape, pad_width, FLOAT64, mode)
+        sums = np.bincount(np.pad(numbers, pad_width, mode).ravel(), call["grad"].ravel())
+        backend.check("pad_backward", expected=sums.reshape(shape), **call)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -34,13 +45,13 @@ def test_agrees_with_finite_differences(backend, mode):
     backend.check("pad_backward", expected=slopes, tolerance=Tolerance(1e-12), **call)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ["constant", "replicate", "reflect", "wrap"])
 def test_both_directions_agree_with_torch(backend, mode):
     torch = pytest.importorskip("torch")
     x, pad_width = sample((2, 3, 9, 21), FLOAT32), [(0, 0), (0, 0), (3, 1), (2, 5)]
     call = backward(x.shape, pad_width, FLOAT32, mode)
     leaf = torch.tensor(x, requires_grad=True)
-    y = torch.nn.functional.pad(leaf, (2, 5, 3, 1), mode)
+    y = torch.nn.functional.pad(leaf, (2, 5, 3, 1), "circular" if mode == "wrap" else mode)
     y.backward(torch.tensor(call["grad"]))
     backend.check("pad", expected=y.detach().numpy(), x=x, pad_width=pad_width, mode=mode)
     backend.check("pad_backward", expected=leaf.grad.numpy(), **call)

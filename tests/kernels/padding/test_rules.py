@@ -42,8 +42,9 @@ def test_bad_shapes_and_widths(operator, name, shape, pad_width, message):
 
 @DIRECTIONS
 def test_unknown_mode(operator, name):
-    with refused("mode is 'edge'; it must be 'constant', 'replicate' or 'reflect'"):
-        problem_of(operator, **{name: spec(5, "float32")}, pad_width=[(1, 1)], mode="edge")
+    choices = "'constant', 'replicate', 'reflect', 'symmetric', 'wrap' or 'edge'"
+    with refused(f"mode is 'mean'; it must be {choices}"):
+        problem_of(operator, **{name: spec(5, "float32")}, pad_width=[(1, 1)], mode="mean")
 
 
 @pytest.mark.parametrize(
@@ -64,6 +65,19 @@ def test_reflection_as_wide_as_the_axis(operator, name, length, widths):
         "the unpadded length of axis 0"
     ):
         problem_of(operator, **{name: spec(length, "float32")}, pad_width=[widths], mode="reflect")
+
+
+@pytest.mark.parametrize("mode", ["symmetric", "wrap"])
+@pytest.mark.parametrize("widths", [(3, 0), (0, 3)])
+@pytest.mark.parametrize(
+    ("operator", "name", "length"), [("pad", "x", 2), ("pad_backward", "grad", 5)]
+)
+def test_border_wider_than_the_axis(operator, name, length, widths, mode):
+    with refused(
+        f"pad_width[0] is {widths}; in mode '{mode}' both widths must be at most 2, "
+        "the unpadded length of axis 0"
+    ):
+        problem_of(operator, **{name: spec(length, "float32")}, pad_width=[widths], mode=mode)
 
 
 def test_gradient_with_nothing_between_its_borders():
