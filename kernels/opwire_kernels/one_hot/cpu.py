@@ -6,10 +6,8 @@ from opwire_kernels.algorithms import Algorithm
 from opwire_kernels.devices.copying import copy
 from opwire_kernels.devices.cpu import CpuRun
 from opwire_kernels.devices.jit import helper, kernel
-from opwire_kernels.one_hot.spec import OneHot
+from opwire_kernels.one_hot.spec import INDEX_WORK, OneHot
 from opwire_kernels.tensors import Array, as_bits
-
-_CACHE_MISS_WORK = 8  # A scattered access costs about as much as moving this many elements.
 
 
 @helper
@@ -75,7 +73,7 @@ def _run_exchange(
             piece = index[start:stop]
             bad_positions.append(start + int(np.argmax((piece < 0) | (piece >= problem.length))))
 
-    cpu.parallel(task, index.size, index.size * _CACHE_MISS_WORK)
+    cpu.parallel(task, index.size, index.size * INDEX_WORK)
     if bad_positions:
         position = min(bad_positions)
         raise problem.bad_index(position, int(index[position]))

@@ -2,18 +2,22 @@
 
 import functools
 import itertools
+import math
 
 import numpy as np
 
 from opwire_kernels.algorithms import Algorithm, Target
-from opwire_kernels.devices.gpu import VECTOR_BYTES, GpuRun, GpuTensor, vector_width
-from opwire_kernels.devices.kernel import Kernel, Module, divisor, instance
-from opwire_kernels.one_hot.spec import INDEX_DTYPES, OneHot
-from opwire_kernels.tensors import Array, TensorSpec, bits_dtype, spec
+from opwire_kernels.devices.gpu import BLOCK, VECTOR_BYTES, GpuRun, GpuTensor, vector_width
+from opwire_kernels.devices.kernel import Kernel, Launch, Module, divisor, instance
+from opwire_kernels.one_hot.spec import INDEX_DTYPES, INDEX_WORK, OneHot
+from opwire_kernels.tensors import Array, TensorSpec, bits_dtype, ceil_div, spec
 
 # one_hot.cu explains these.
 _REPORT_WORDS = 3
 _VALUE_BITS = 24
+
+_SECTOR_BYTES = 32
+_UNCUT_COPY_WORK = 1 << 27  # A copy accounts for itself only when it is long enough to be cut.
 
 _TYPES = list(itertools.product([np.dtype(f"u{size}") for size in (1, 2, 4, 8)], INDEX_DTYPES))
 _MODULE = Module(
@@ -33,7 +37,10 @@ def _get(
 ) -> None:
     width = vector_width(x.dtype, problem.inner)
     kernel = _MODULE.kernel("gather", bits_dtype(x.dtype), index.dtype, width)
-    _launch_checked(gpu, problem, kernel, index.size // width, x, index, y, first_bad)
+    # A plan's pace takes all of x as read, though each index costs one sector of it at most.
+    read_share = min(index.size * _SECTOR_BYTES / x.nbytes, 1)
+    launch = _launch(kernel, problem, BLOCK * width, read_share)
+    _queue_checked(gpu, problem, launch, x, index, y, first_bad)
 
 
 def _set(
@@ -46,23 +53,29 @@ def _set(
     first_bad: GpuTensor,
 ) -> None:
     gpu.copy(y, x)
+    gpu.account(min(y.size, _UNCUT_COPY_WORK))
     kernel = _MODULE.kernel("scatter", bits_dtype(x.dtype), index.dtype)
-    _launch_checked(gpu, problem, kernel, index.size, values, index, y, first_bad)
+    _queue_checked(gpu, problem, _launch(kernel, problem, BLOCK), values, index, y, first_bad)
 
 
-def _launch_checked(
+def _launch(kernel: Kernel, problem: OneHot, block_indices: int, work_share: float = 1) -> Launch:
+    count = problem.index.size
+    block_work = math.ceil(min(block_indices, count) * (INDEX_WORK + 1) * work_share)
+    sizes = count, problem.length, divisor(problem.inner)
+    return Launch(kernel, ceil_div(count, block_indices), BLOCK, block_work, sizes)
+
+
+def _queue_checked(
     gpu: GpuRun,
     problem: OneHot,
-    kernel: Kernel,
-    threads: int,
+    launch: Launch,
     source: GpuTensor,
     index: GpuTensor,
     y: GpuTensor,
     first_bad: GpuTensor,
 ) -> None:
     gpu.fill(first_bad, 0xFF)
-    sizes = index.size, problem.length, divisor(problem.inner)
-    gpu.launch_over(kernel, threads, source.bits(), index, y.bits(), first_bad, *sizes)
+    launch.queue(gpu, source.bits(), index, y.bits(), first_bad)
     gpu.check_later(first_bad, functools.partial(_raise_if_bad, problem))
 
 

@@ -18,6 +18,11 @@ __device__ __forceinline__ void report(i64 position, i64 index, u64* first_bad) 
   }
 }
 
+// In the whole call. Its blocks are fewer than 2^32, and the short sum saves instructions.
+__device__ __forceinline__ i64 thread_number(i64 first_block) {
+  return i64(u32(first_block) + blockIdx.x) * BLOCK + threadIdx.x;
+}
+
 // A bad index touches no memory. A negative one becomes huge when it is read as unsigned.
 __device__ __forceinline__ bool is_valid(i64 row, i64 length) {
   return u64(row) < u64(length);
@@ -26,9 +31,9 @@ __device__ __forceinline__ bool is_valid(i64 row, i64 length) {
 // A thread picks N neighbours, so N loads are in flight at once. N divides `inner`.
 template <class T, class Index, int N>
 __global__ void __launch_bounds__(BLOCK)
-    gather(const T* __restrict__ x, const Index* __restrict__ index, T* __restrict__ y,
-           u64* first_bad, i64 count, i64 length, Divisor inner) {
-  const i64 position = thread_index() * N;
+    gather(i64 first_block, const T* __restrict__ x, const Index* __restrict__ index,
+           T* __restrict__ y, u64* first_bad, i64 count, i64 length, Divisor inner) {
+  const i64 position = thread_number(first_block) * N;
   if (position >= count) return;
   i64 outer = position;
   const i64 column = inner.peel(outer);
@@ -51,9 +56,9 @@ __global__ void __launch_bounds__(BLOCK)
 
 template <class T, class Index>
 __global__ void __launch_bounds__(BLOCK)
-    scatter(const T* __restrict__ values, const Index* __restrict__ index, T* __restrict__ y,
-            u64* first_bad, i64 count, i64 length, Divisor inner) {
-  const i64 position = thread_index();
+    scatter(i64 first_block, const T* __restrict__ values, const Index* __restrict__ index,
+            T* __restrict__ y, u64* first_bad, i64 count, i64 length, Divisor inner) {
+  const i64 position = thread_number(first_block);
   if (position >= count) return;
   i64 outer = position;
   const i64 column = inner.peel(outer);

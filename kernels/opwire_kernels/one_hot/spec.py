@@ -13,6 +13,7 @@ from opwire_kernels.tensors import ALL_DTYPES, INT32, INT64, MAX_RANK, TensorSpe
 from opwire_kernels.tolerance import EXACT, Tolerance
 
 INDEX_DTYPES = (INT32, INT64)
+INDEX_WORK = 8  # A scattered access costs about as much as moving this many elements.
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class OneHot(Problem):
 
     @property
     def work(self) -> int:
-        return self.index.size + self.result.size
+        return self.index.size * INDEX_WORK + self.result.size
 
     @property
     def tolerance(self) -> Tolerance:

@@ -2,7 +2,7 @@ import functools
 import itertools
 
 from opwire_kernels.operators import sample
-from opwire_kernels.tensors import BFLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64
+from opwire_kernels.tensors import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT16
 from tests.support.cases import Case
 
 SHAPES = [((37, 5, 7, 32), 1), ((3, 7, 211), 1), ((1031, 13), -1), ((3, 2, 3, 2, 3, 2, 5), 0)]
@@ -25,7 +25,7 @@ CASES = [
     for operator, (shape, axis), dtype, index_dtype in itertools.product(
         ("indexing_one_hot", "indexing_set_one_hot"),
         SHAPES,
-        (INT8, BFLOAT16, FLOAT32, FLOAT64),
+        (BOOL, INT8, UINT16, BFLOAT16, FLOAT32, FLOAT64),
         (INT32, INT64),
     )
 ]

@@ -24,7 +24,7 @@ ROWS = [
         "indexing_one_hot",
         classes,
         useful_bytes=picked_bytes,
-        float32=Limits(operations=3, waits=1, instructions=27, sectors=3.20, occupancy=100),
+        float32=Limits(operations=3, waits=1, instructions=28, sectors=3.20, occupancy=100),
         float16=Limits(operations=3, waits=1, instructions=32, sectors=4.10, occupancy=100),
     ),
     Row(
