@@ -1,4 +1,4 @@
-// Converts between dtypes, through float.
+// Converts between the common dtypes, through float.
 #include "devices/common.cuh"
 
 constexpr int VECTORS_PER_THREAD = 4;
@@ -21,10 +21,11 @@ __device__ __forceinline__ Target convert(Source element, float scale, float shi
 // The wider side moves 16 bytes at a time, so a warp's accesses are dense on both sides.
 template <class Source, class Target>
 __global__ void __launch_bounds__(BLOCK)
-    cast(const Source* __restrict__ x, Target* __restrict__ y, i64 size, float scale, float shift) {
+    cast(i64 first_block, const Source* __restrict__ x, Target* __restrict__ y, i64 size,
+         float scale, float shift) {
   constexpr int N = 16 / (sizeof(Source) > sizeof(Target) ? sizeof(Source) : sizeof(Target));
   constexpr int TILE = VECTORS_PER_THREAD * BLOCK * N;
-  const i64 tile = i64(blockIdx.x) * TILE;
+  const i64 tile = i64(u32(first_block) + blockIdx.x) * TILE;
   if (tile + TILE > size) {
 #pragma unroll 4
     for (i64 i = tile + threadIdx.x; i < size; i += BLOCK)

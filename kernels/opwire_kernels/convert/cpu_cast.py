@@ -1,14 +1,14 @@
-"""The CPU kernel of cast.
+"""The CPU kernel of cast, between the common dtypes.
 
-Stretches pass through float32, so six loops in and five out serve every pair of dtypes. A float32
-x or y is its own stretch. Arrays come as bytes, with their dtype's position in CAST_DTYPES.
+Stretches pass through float32, so six loops in and five out serve every pair of them. A float32
+x or y is its own stretch. Arrays come as bytes, with their dtype's position in COMMON_DTYPES.
 """
 
 from typing import TypeAlias
 
 import numpy as np
 
-from opwire_kernels.convert.spec import CAST_DTYPES
+from opwire_kernels.convert.spec import COMMON_DTYPES
 from opwire_kernels.devices.floats import narrow, widen
 from opwire_kernels.devices.jit import helper, kernel
 from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8, Array
@@ -16,7 +16,7 @@ from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8, Arra
 _Coefficients: TypeAlias = tuple[np.float32, np.float32]  # Scale and shift.
 
 _FLOAT32, _FLOAT16, _BFLOAT16, _INT8, _UINT8 = map(
-    CAST_DTYPES.index, (FLOAT32, FLOAT16, BFLOAT16, INT8, UINT8)
+    COMMON_DTYPES.index, (FLOAT32, FLOAT16, BFLOAT16, INT8, UINT8)
 )
 _UNCHANGED = np.float32(1), np.float32(-0.0)
 _STRETCH = 4096  # It stays in the first-level cache.

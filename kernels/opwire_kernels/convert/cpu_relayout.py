@@ -63,13 +63,25 @@ def transpose_tiles(
 
 @kernel
 def move_cells(
-    start: int, stop: int, x: Array, y: Array, batch: Array, rows: _Side, columns: _Side, depth: int
+    start: int,
+    stop: int,
+    x: Array,
+    y: Array,
+    batch: Array,
+    rows: _Side,
+    columns: _Side,
+    depth: int,
+    parts: int,
 ) -> None:
-    """For cells of `depth` bytes."""
+    """For cells of `depth` bytes. An item is one of the `parts` of each cell of a tile."""
     x_stride, y_stride = rows[1], columns[1]
-    for number in range(start, stop):
+    part_size = -(-depth // parts)
+    for item in range(start, stop):
+        number, part = divmod(item, parts)
+        skipped = part * part_size
+        size = min(part_size, depth - skipped)
         source, target, height, width = _locate(number, batch, rows, columns)
         for column in range(width):
             for row in range(height):
-                cell = source + row * x_stride + column
-                copy_run(y, (target + column * y_stride + row) * depth, x, cell * depth, depth)
+                in_x, in_y = source + row * x_stride + column, target + column * y_stride + row
+                copy_run(y, in_y * depth + skipped, x, in_x * depth + skipped, size)

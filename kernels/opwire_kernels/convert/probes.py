@@ -4,14 +4,17 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from opwire_kernels.convert.spec import CAST_DTYPES
+from opwire_kernels.convert.spec import COMMON_DTYPES
 from opwire_kernels.operators import sample
-from opwire_kernels.tensors import FLOAT16, FLOAT32, INT64, UINT8
+from opwire_kernels.tensors import ALL_DTYPES, FLOAT16, FLOAT32, FLOAT64, INT64, UINT8
 
 
 def cast() -> Iterator[dict[str, Any]]:
-    for source, target in itertools.product(CAST_DTYPES, repeat=2):
+    for source, target in itertools.product(COMMON_DTYPES, repeat=2):
         yield {"x": sample((53,), source), "dtype": target.name, "scale": 1.7, "shift": 0.3}
+    for dtype in ALL_DTYPES:
+        yield {"x": sample((53,), dtype), "dtype": "int64"}
+        yield {"x": sample((53,), FLOAT64), "dtype": dtype.name, "scale": 170.0, "shift": 0.3}
 
 
 def relayout() -> Iterator[dict[str, Any]]:

@@ -14,9 +14,9 @@ struct Transposition {
 // A block moves one tile of one-word cells through shared memory, N cells at a time.
 template <int BYTES, int N, bool TO_PLANES>
 __global__ void __launch_bounds__(BLOCK, 4)
-    transpose_tiles(const void* __restrict__ x, void* __restrict__ y,
+    transpose_tiles(i64 first_block, const void* __restrict__ x, void* __restrict__ y,
                     const __grid_constant__ Tiling tiling) {
-  const Tile tile(tiling);
+  const Tile tile(i32(first_block) + blockIdx.x, tiling);
   const Lines<BYTES, N> lines{tiling};
   const Planes<BYTES, N> planes{tiling};
   if constexpr (TO_PLANES) {
@@ -33,9 +33,9 @@ __global__ void __launch_bounds__(BLOCK, 4)
 // A thread moves one word, for cells of several words or tiny matrices: both are read densely.
 template <int BYTES>
 __global__ void __launch_bounds__(BLOCK)
-    move_cells(const void* __restrict__ x, void* __restrict__ y, Transposition matrices,
-               Divisor depth, i64 words) {
-  i64 number = thread_index();
+    move_cells(i64 first_block, const void* __restrict__ x, void* __restrict__ y,
+               Transposition matrices, Divisor depth, i64 words) {
+  i64 number = first_block * BLOCK + thread_index();
   if (number >= words) return;
   const i64 word = depth.peel(number);
   const i64 row = matrices.rows.length.peel(number);

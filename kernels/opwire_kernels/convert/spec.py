@@ -24,8 +24,9 @@ from opwire_kernels.tensors import (
 )
 from opwire_kernels.tolerance import EXACT, Tolerance
 
-CAST_DTYPES = (FLOAT32, FLOAT16, BFLOAT16, INT8, UINT8, INT32)
-_BY_NAME = {dtype.name: dtype for dtype in CAST_DTYPES}
+# Each pair of these has a fast path. One general kernel serves all other pairs.
+COMMON_DTYPES = (FLOAT32, FLOAT16, BFLOAT16, INT8, UINT8, INT32)
+_BY_NAME = {dtype.name: dtype for dtype in ALL_DTYPES}
 # Closer than any two float32 values, but a NaN may have any payload: hardware picks its own.
 _SAME_NUMBER = Tolerance(absolute=1e-50)
 
@@ -46,8 +47,12 @@ class Cast(Problem):
         return self.is_plain and self.x.dtype == self.result.dtype
 
     @property
+    def is_common(self) -> bool:
+        return self.x.dtype in COMMON_DTYPES and self.result.dtype in COMMON_DTYPES
+
+    @property
     def coefficients(self) -> tuple[np.float32, np.float32]:
-        """Scale and shift for kernels, which never skip them. Only adding -0.0 keeps every zero."""
+        """Scale and shift for kernels that never skip them. Only adding -0.0 keeps every zero."""
         return np.float32(self.scale), np.float32(-0.0 if self.is_plain else self.shift)
 
     @property
@@ -88,7 +93,7 @@ class Relayout(Problem):
 
 
 def check_cast(x: TensorSpec, *, dtype: str, scale: float = 1.0, shift: float = 0.0) -> Cast:
-    checks.require_dtype("x", x, CAST_DTYPES)
+    checks.require_dtype("x", x, ALL_DTYPES)
     checks.require_rank_between("x", x, 1, MAX_RANK)
     checks.require_filled("x", x.shape)
     checks.require_choice("dtype", dtype, tuple(_BY_NAME))

@@ -39,8 +39,7 @@ struct Tile {
   i32 groups, width;
   i64 in_lines = 0, in_planes = 0;
 
-  __device__ __forceinline__ explicit Tile(const Tiling& tiling) {
-    i32 number = blockIdx.x;
+  __device__ __forceinline__ Tile(i32 number, const Tiling& tiling) {
     const i32 down = move_along(tiling.down, number), across = move_along(tiling.across, number);
     groups = down == tiling.down.length.value - 1 ? tiling.last_groups : tiling.groups;
     width = across == tiling.across.length.value - 1 ? tiling.last_width : tiling.width.value;

@@ -1,10 +1,19 @@
 import functools
 import itertools
 
-from opwire_kernels.convert.spec import CAST_DTYPES
+from opwire_kernels.convert.spec import COMMON_DTYPES
 from opwire_kernels.layouts import LAYOUTS
 from opwire_kernels.operators import sample
-from opwire_kernels.tensors import BFLOAT16, FLOAT32, FLOAT64, UINT8
+from opwire_kernels.tensors import (
+    ALL_DTYPES,
+    BFLOAT16,
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    UINT8,
+    UINT16,
+)
 from tests.support.cases import Case
 
 # (source, target, (N, C, H, W)): square, thin and tiny matrices, aligned and not, and long cells.
@@ -25,6 +34,14 @@ CHANGES = [
     ("NCHW88", "NHWCD4", (2, 24, 5, 37)),
     ("NCHW4", "NCHW44", (2, 8, 5, 7)),
 ]
+# The general kernel reads every dtype and writes every dtype, from integers and from floats.
+PAIRS = dict.fromkeys(
+    [
+        *itertools.product(COMMON_DTYPES, repeat=2),
+        *itertools.product(ALL_DTYPES, [FLOAT64]),
+        *itertools.product([INT64, FLOAT64], ALL_DTYPES),
+    ]
+)
 
 
 def cast(source, target):
@@ -38,12 +55,15 @@ def relayout(source, target, dimensions, dtype):
 
 CASES = [
     Case("cast", f"{source}-{target}", functools.partial(cast, source, target))
-    for source, target in itertools.product(CAST_DTYPES, repeat=2)
+    for source, target in PAIRS
 ] + [
     Case(
         "relayout",
         "-".join(map(str, (*change, dtype))),
         functools.partial(relayout, *change, dtype),
     )
-    for change, dtype in itertools.product(CHANGES, (UINT8, BFLOAT16, FLOAT32, FLOAT64))
+    for change, dtype in [
+        *itertools.product(CHANGES, (UINT8, BFLOAT16, FLOAT32, FLOAT64)),
+        *itertools.product(CHANGES[:1], (BOOL, UINT16)),
+    ]
 ]

@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opwire_kernels.convert.spec import CAST_DTYPES
 from opwire_kernels.errors import RejectedError
 from opwire_kernels.operators import sample
-from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, UINT8, spec
+from opwire_kernels.tensors import ALL_DTYPES, BFLOAT16, FLOAT16, FLOAT32, UINT8, spec
 from opwire_kernels.tolerance import EXACT
 from tests.support.backends import problem_of, reference
 
@@ -72,7 +71,7 @@ def test_the_product_is_rounded_before_the_shift(backend):
     assert_casts(backend, np.float32([factor]), np.float32([2**-11]), scale=factor, shift=-1.0)
 
 
-@pytest.mark.parametrize("target", CAST_DTYPES, ids=str)
+@pytest.mark.parametrize("target", ALL_DTYPES, ids=str)
 @pytest.mark.parametrize("source", [FLOAT16, BFLOAT16], ids=str)
 def test_every_sixteen_bit_value(backend, source, target):
     backend.check("cast", x=np.arange(1 << 16, dtype=np.uint16).view(source), dtype=target.name)
@@ -80,8 +79,8 @@ def test_every_sixteen_bit_value(backend, source, target):
 
 @given(
     shape=st.lists(st.integers(1, 5), min_size=1, max_size=7),
-    source=st.sampled_from(CAST_DTYPES),
-    target=st.sampled_from(CAST_DTYPES),
+    source=st.sampled_from(ALL_DTYPES),
+    target=st.sampled_from(ALL_DTYPES),
     scale=st.floats(-1e30, 1e30) | st.floats(-300, 300),
     shift=st.floats(-300, 300),
 )
@@ -105,12 +104,11 @@ def test_empty_batch(backend):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"x": spec(3, "float64")}, "pass x.astype('float32')"),
-        ({"x": spec(3, "int64")}, "x has dtype int64; it must be float32, float16, bfloat16, int8"),
+        ({"x": spec(3, "uint64")}, "x has dtype uint64; it must be float32, float16, bfloat16"),
         ({"x": spec((), "uint8")}, "x has shape (), of rank 0; its rank must be 1 to 7"),
         ({"x": spec((1,) * 8, "uint8")}, "of rank 8; its rank must be 1 to 7"),
         ({"x": spec((3, 0), "uint8")}, "axis 1 must have length 1 or more"),
-        ({"dtype": "float64"}, "dtype is 'float64'; it must be 'float32', 'float16', 'bfloat16'"),
+        ({"dtype": "uint32"}, "dtype is 'uint32'; it must be 'float32', 'float16', 'bfloat16'"),
         ({"scale": NAN}, "scale is nan; it must be finite as a float32"),
         ({"scale": 1e39}, "scale is 1e+39; it must be finite as a float32"),
         ({"shift": -INF}, "shift is -inf; it must be finite as a float32"),

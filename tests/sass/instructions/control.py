@@ -47,7 +47,7 @@ def branch(threads, modifiers, *operands, taken, following):
     return [Move(Place(following.level, target.value), taken), Move(following, ~taken)]
 
 
-@instruction("BRX", steers=True)
+@instruction("BRX BRXU", steers=True)
 def branch_by_table(threads, modifiers, distance, offset, *, taken, following):
     lines = following.line + (distance.signed(threads) + offset.value) // INSTRUCTION_BYTES
     return _scatter(following.level, lines, taken, following)
