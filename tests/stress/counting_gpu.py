@@ -69,7 +69,7 @@ class CountingGpu(Gpu):
     def gemm(self, product, *, tf32):
         """cuBLAS may give each result to one thread."""
         m, n, k = product.m, product.n, product.k
-        self._threads += m * n * product.batch
+        self.most.thread_work = max(self.most.thread_work, k)
         self._queue(product.batch * (m * k + k * n + m * n) * product.a.tensor.dtype.itemsize)
 
     def _queue(self, nbytes):

@@ -61,32 +61,36 @@ struct Share {
         row_step(BLOCK >> width_bits),
         row_step_bits(BLOCK_BITS - width_bits) {}
 
-  // For the tile at (top, left) of matrix number `matrix`.
-  __device__ __forceinline__ Walk walk(i64 matrix, i64 rows, i64 columns, i64 top, i64 left) const {
-    const int below = int(min(rows - top - row, i64(TILE)));
-    const int count = left + column < columns ? (below + row_step - 1) >> row_step_bits : 0;
-    return {(matrix * rows + top + row) * columns + left + column, row_step * columns, count};
+  // For the tile at (top, left) of the matrix that starts at element `origin`.
+  __device__ __forceinline__ Walk walk(i64 origin, i64 rows, i64 columns, i64 top, i64 left) const {
+    // A tile starts at a multiple of its side, so these add without a carry.
+    const i64 y = top | u32(row), x = left | u32(column);
+    const int below = int(min(rows - y, i64(TILE)));
+    const int count = x < columns ? (below + row_step - 1) >> row_step_bits : 0;
+    return {origin + y * columns + x, columns << row_step_bits, count};
   }
 };
 
-// [count, rows, columns] to [count, columns, rows]. A tile has 2**row_bits rows and 2**column_bits
-// columns, at most BLOCK of either, so that it can suit thin matrices.
+// [count, rows, columns] to [count, columns, rows], each of `size` elements.
+// A tile has 2**row_bits rows and 2**column_bits
+// columns, at most BLOCK of either, so that it can suit thin matrices. In shared memory, its rows
+// start `pitch` cells apart.
 template <class From, class To>
 __global__ void __launch_bounds__(BLOCK)
-    transpose(const From* __restrict__ source, To* __restrict__ target, i64 rows, i64 columns,
-              ShortDivisor tiles_down, ShortDivisor tiles_across, int row_bits, int column_bits) {
+    transpose(i64 first_block, const From* __restrict__ source, To* __restrict__ target, i64 rows,
+              i64 columns, i64 size, ShortDivisor tiles_down, ShortDivisor tiles_across,
+              int row_bits, int column_bits, int pitch) {
   struct alignas(4) Cell {  // One to a bank, whatever the type.
     To value;
   };
   __shared__ Cell tile[TILE + BLOCK];
-  // A gap after each row spreads the columns that a warp reads over the banks.
-  const int pitch = (1 << column_bits) + max(1, WARP >> row_bits);
-  int matrix = blockIdx.x;
-  const i64 left = i64(tiles_across.peel(matrix)) << column_bits;
-  const i64 top = i64(tiles_down.peel(matrix)) << row_bits;
+  int matrix = int(first_block) + blockIdx.x;
+  const i64 left = i64(u32(tiles_across.peel(matrix))) << column_bits;
+  const i64 top = i64(u32(tiles_down.peel(matrix))) << row_bits;
+  const i64 origin = u32(matrix) * size;
   const Share in(column_bits), out(row_bits);
 
-  Vector<To, STEPS> values = in.walk(matrix, rows, columns, top, left).read<To>(source);
+  Vector<To, STEPS> values = in.walk(origin, rows, columns, top, left).read<To>(source);
 #pragma unroll
   for (int i = 0; i < STEPS; ++i) {
     tile[(in.row + i * in.row_step) * pitch + in.column].value = values[i];
@@ -96,7 +100,7 @@ __global__ void __launch_bounds__(BLOCK)
   for (int i = 0; i < STEPS; ++i) {
     values[i] = tile[out.column * pitch + out.row + i * out.row_step].value;
   }
-  out.walk(matrix, columns, rows, left, top).write(target, values);
+  out.walk(origin, columns, rows, left, top).write(target, values);
 }
 
 // A few channels of one position: in a tensor, in a matrix, and in the bias.
@@ -112,8 +116,8 @@ struct Positions {
   i64 channels;
   Divisor pixels;
 
-  __device__ __forceinline__ Channels of_this_thread() const {
-    i64 run = thread_index();
+  __device__ __forceinline__ Channels of_this_thread(i64 first_block) const {
+    i64 run = (first_block + blockIdx.x) * BLOCK + threadIdx.x;
     const i64 position = length.peel(run), channel = run * STEPS;
     i64 sample = first + position;
     const i64 pixel = pixels.peel(sample);
@@ -125,18 +129,18 @@ struct Positions {
 };
 
 template <class T, class Column>
-__global__ void __launch_bounds__(BLOCK)
-    pack(const T* __restrict__ grad, Column* __restrict__ matrix, Positions positions) {
-  const Channels channels = positions.of_this_thread();
+__global__ void __launch_bounds__(BLOCK) pack(i64 first_block, const T* __restrict__ grad,
+                                              Column* __restrict__ matrix, Positions positions) {
+  const Channels channels = positions.of_this_thread(first_block);
   channels.packed.write(matrix, channels.whole.read<Column>(grad));
 }
 
 // `bias` may be null.
 template <class T>
 __global__ void __launch_bounds__(BLOCK)
-    unpack(const float* __restrict__ matrix, const T* __restrict__ bias, T* __restrict__ y,
-           Positions positions) {
-  const Channels channels = positions.of_this_thread();
+    unpack(i64 first_block, const float* __restrict__ matrix, const T* __restrict__ bias,
+           T* __restrict__ y, Positions positions) {
+  const Channels channels = positions.of_this_thread(first_block);
   Vector<float, STEPS> sums = channels.packed.read<float>(matrix);
   if (bias) {
     const Vector<float, STEPS> terms = channels.bias.read<float>(bias);

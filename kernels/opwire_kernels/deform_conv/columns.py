@@ -10,7 +10,7 @@ channels side by side. It writes them side by side too:
 `flip` only reverses the order in which the taps of a column are stored.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from opwire_kernels.deform_conv.spec import DeformConv
@@ -41,6 +41,27 @@ def chunk(problem: DeformConv, first: int, length: int, pitch: int) -> Chunk:
     return Chunk(first, length, pitch, 0, position_stride, tap_stride)
 
 
+class Chunks:
+    """Those of the samples at hand. Each is made when it is asked for: there may be millions."""
+
+    def __init__(
+        self, problem: DeformConv, samples: int, length: int, pitch_of: Callable[[int], int] = int
+    ) -> None:
+        self._problem, self._pitch_of = problem, pitch_of
+        self._firsts = range(0, samples * problem.window.output_pixels, length)
+
+    def __len__(self) -> int:
+        return len(self._firsts)
+
+    def __getitem__(self, number: int) -> Chunk:
+        first = self._firsts[number]
+        length = min(self._firsts.step, self._firsts.stop - first)
+        return chunk(self._problem, first, length, self._pitch_of(length))
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return map(self.__getitem__, range(len(self)))
+
+
 def weight_matrices(problem: DeformConv) -> tuple[int, int, int]:
     """Weights as (count, rows, columns) of matrices whose transposes suit the columns."""
     if problem.groups == 1:
@@ -57,7 +78,7 @@ def spare_bytes(budget: int, needed: int) -> int:
 
 
 def shortest_chunk(problem: DeformConv) -> int:
-    """However small the budget: a sample's chunks are listed, and each costs time in Python."""
+    """However small the budget: each chunk costs time in Python."""
     return ceil_div(problem.window.output_pixels, _MAX_CHUNKS_PER_SAMPLE)
 
 

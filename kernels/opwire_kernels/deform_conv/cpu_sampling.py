@@ -11,16 +11,21 @@
 A row is one tap of one deformable group, at every position. Where a group has just one vector of
 channels, loops over them cost more than their work; so each kernel also calls its helper for a row
 with that depth as a constant, and the compiler drops the loops.
+
+A kernel does one `Part`: some rows, or some channels of one. The images, sums and columns that it
+is given start at the part's first channel.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from opwire_kernels.deform_conv.columns import Chunk
+from opwire_kernels.deform_conv.columns import Chunk, spans
 from opwire_kernels.deform_conv.lanes import LANES, load, prefetch, store, total, zeros
+from opwire_kernels.devices.cpu import Steps
 from opwire_kernels.devices.jit import helper, kernel
-from opwire_kernels.tensors import Array
+from opwire_kernels.tensors import Array, ceil_div
 
 Table: TypeAlias = tuple[Array, Array, Array]  # corners, fractions, masks
 
@@ -29,6 +34,7 @@ _ONE = np.float32(1)
 _NOWHERE = np.float32(-2)  # Every corner of this place is outside.
 _at = np.uint64  # An index that numba need not check for a negative value.
 
+_PART_VECTORS = 1 << 16  # Each takes nanoseconds, or half a microsecond if it is denormal.
 _CACHE_LINE = 16  # In elements.
 _POSITIONS_AHEAD = 8
 _STRIPE_BITS = 10
@@ -62,18 +68,34 @@ class _Row(NamedTuple):
     stride: int  # From there to the next position's.
 
 
-def locate(shape: Geometry, chunk: Chunk, corners: Array, fractions: Array) -> None:
+Part: TypeAlias = tuple[int, int, int]  # Its first row, the row after its last, and its channels.
+
+
+def parts(rows: range, depth: int, length: int) -> Iterator[tuple[int, Part]]:
+    """The first channel of each part, and the part."""
+    channels = min(depth, LANES * ceil_div(_PART_VECTORS, length))
+    vectors = length * (1 + sum(divmod(channels, LANES)))
+    for first, count in spans(len(rows), ceil_div(_PART_VECTORS, vectors)):
+        for channel, width in spans(depth, channels):
+            yield channel, (rows[first], rows[first] + count, width)
+
+
+def locate(shape: Geometry, chunk: Chunk, corners: Array, fractions: Array) -> Steps:
     """`fractions` arrives holding the offsets."""
-    _locate(shape, chunk, corners, fractions, fractions[chunk.length :])
+    for _, part in parts(range(shape.groups * shape.taps), 1, chunk.length):
+        _locate(shape, chunk, part, corners, fractions, fractions[chunk.length :])
+        yield
 
 
 @kernel
-def _locate(shape: Geometry, chunk: Chunk, corners: Array, downs: Array, rights: Array) -> None:
+def _locate(
+    shape: Geometry, chunk: Chunk, part: Part, corners: Array, downs: Array, rights: Array
+) -> None:
     """The vectorised loop runs only if the compiler's check for overlap passes.
 
     That takes two arrays for the fractions, and rows as the outermost loop.
     """
-    for row in range(shape.groups * shape.taps):
+    for row in range(part[0], part[1]):
         group, tap = divmod(row, shape.taps)
         p, q = divmod(tap, shape.filter_width)
         done = 0
@@ -151,14 +173,15 @@ def _look_ahead(row: _Row, columns: Array, column: int, depth: int) -> None:
 
 @kernel
 def sample_columns(
-    shape: Geometry, chunk: Chunk, table: Table, images: Array, columns: Array
+    shape: Geometry, chunk: Chunk, part: Part, table: Table, images: Array, columns: Array
 ) -> None:
-    for number in range(shape.groups * shape.taps):
+    top, bottom, depth = part
+    for number in range(top, bottom):
         row = _row(shape, chunk, table, number)
-        if shape.depth == LANES:
+        if depth == LANES:
             _sample_row(row, images, columns, LANES)
         else:
-            _sample_row(row, images, columns, shape.depth)
+            _sample_row(row, images, columns, depth)
 
 
 @helper
@@ -187,28 +210,33 @@ def _blend(images: Array, starts: Any, factors: Any, c: int, like: Any) -> Any:
 def tap_gradients(
     shape: Geometry,
     chunk: Chunk,
+    part: Part,
     table: Table,
     images: Array,
     columns: Array,
     offset_grads: Array,
     mask_grads: Array,
+    adds: bool,
 ) -> None:
-    """`columns` holds their gradient."""
-    for number in range(shape.groups * shape.taps):
+    """`columns` holds their gradient. With `adds`, it adds to what earlier channels gave."""
+    top, bottom, depth = part
+    for number in range(top, bottom):
         row, first = _row(shape, chunk, table, number), number * chunk.length
         grads = (
             mask_grads[first:],
             offset_grads[2 * first :],
             offset_grads[2 * first + chunk.length :],
         )
-        if shape.depth == LANES:
-            _differentiate_row(row, images, columns, grads, LANES)
+        if depth == LANES:
+            _differentiate_row(row, images, columns, grads, adds, LANES)
         else:
-            _differentiate_row(row, images, columns, grads, shape.depth)
+            _differentiate_row(row, images, columns, grads, adds, depth)
 
 
 @helper
-def _differentiate_row(row: _Row, images: Array, columns: Array, grads: Any, depth: int) -> None:
+def _differentiate_row(
+    row: _Row, images: Array, columns: Array, grads: Any, adds: bool, depth: int
+) -> None:
     whole = depth // LANES * LANES
     for position in range(row.masks.size):
         tap = _corners(row, position), row.downs[position], row.rights[position]
@@ -222,9 +250,12 @@ def _differentiate_row(row: _Row, images: Array, columns: Array, grads: Any, dep
             sums = _add_slopes(sums, columns[_at(column + whole + c)], images, tap, whole + c)
         if min(tap[0]) == max(tap[0]):  # A dead tap ignores even an infinite weight.
             sums = _ZERO, _ZERO, _ZERO
-        grads[0][position] = sums[0]
-        grads[1][position] = sums[1] * row.masks[position]
-        grads[2][position] = sums[2] * row.masks[position]
+        mask = row.masks[position]
+        sums = sums[0], sums[1] * mask, sums[2] * mask
+        if adds:
+            earlier = grads[0][position], grads[1][position], grads[2][position]
+            sums = earlier[0] + sums[0], earlier[1] + sums[1], earlier[2] + sums[2]
+        grads[0][position], grads[1][position], grads[2][position] = sums
 
 
 @helper
@@ -245,6 +276,7 @@ def _add_slopes(sums: Any, t: Any, images: Array, tap: Any, c: int) -> Any:
 def scatter(
     shape: Geometry,
     chunk: Chunk,
+    part: Part,
     table: Table,
     sums: Array,
     columns: Array,
@@ -257,13 +289,14 @@ def scatter(
     A share is one of the `bands` of a deformable group. Shares have no element in common, and
     each element gets its terms in one order, whoever takes which share.
     """
-    for number in range(start // bands * shape.taps, -(-stop // bands) * shape.taps):
+    top, bottom, depth = part
+    for number in range(top, bottom):
         row, first = _row(shape, chunk, table, number), number // shape.taps * bands
-        if shape.depth == LANES and bands == 1:
+        if depth == LANES and bands == 1:
             _scatter_row(row, sums, columns, shape.outside, (0, 1, 1), LANES)
         else:
             share = start - first, stop - first, bands
-            _scatter_row(row, sums, columns, shape.outside, share, shape.depth)
+            _scatter_row(row, sums, columns, shape.outside, share, depth)
 
 
 @helper

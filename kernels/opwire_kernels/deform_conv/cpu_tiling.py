@@ -1,6 +1,7 @@
 """How the CPU cuts positions into tiles, and the workspace that those need."""
 
 import enum
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
@@ -61,11 +62,12 @@ class Tiling:
     workspace: tuple[TensorSpec, ...]  # The fields of Shared, then those of Slot.
 
 
+@functools.lru_cache(maxsize=256)
 def plan_tiles(kind: Pass, problem: DeformConv, target: Target) -> Tiling:
     """Gives the budget to threads first, then to longer tiles, then to more samples."""
     scatters = kind is Pass.DATA and wants_x_grad(target)
-    needed = _bytes(_shared(problem, 1, scatters=scatters))
-    image_bytes = _bytes(_shared(problem, 2, scatters=scatters)) - needed
+    needed = _bytes(_shared(kind, problem, 1, scatters=scatters))
+    image_bytes = _bytes(_shared(kind, problem, 2, scatters=scatters)) - needed
     empty = _bytes(_slot(kind, problem, 0))
     room = empty + columns.spare_bytes(target.workspace_budget, needed + empty)
     position_bytes = _bytes(_slot(kind, problem, 1)) - empty
@@ -85,14 +87,15 @@ def plan_tiles(kind: Pass, problem: DeformConv, target: Target) -> Tiling:
     samples = columns.even_step(problem.batch, min(wanted, 1 + room // image_bytes))
     length = columns.even_step(samples * pixels, length)
 
-    shared = _shared(problem, samples, scatters=scatters)
+    shared = _shared(kind, problem, samples, scatters=scatters)
     own = [spec((slots, part.size), part.dtype) for part in _slot(kind, problem, length)]
     return Tiling(samples, length, slots, (*shared, *own))
 
 
-def _shared(problem: DeformConv, samples: int, *, scatters: bool) -> Shared[TensorSpec]:
+def _shared(kind: Pass, problem: DeformConv, samples: int, *, scatters: bool) -> Shared[TensorSpec]:
     images = samples * problem.image_size + problem.depth
-    return Shared(_floats(problem.weight_size), _floats(images), _floats(images, used=scatters))
+    weights = _floats(problem.weight_size, used=kind is not Pass.FILTER)
+    return Shared(weights, _floats(images), _floats(images, used=scatters))
 
 
 def _slot(kind: Pass, problem: DeformConv, length: int) -> Slot[TensorSpec]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from opwire_kernels.algorithms import Algorithm, Target
 from opwire_kernels.deform_conv import columns, cuda_launches
+from opwire_kernels.deform_conv.blocks import Sizes, blocks
 from opwire_kernels.deform_conv.columns import Chunk
 from opwire_kernels.deform_conv.cuda_chunks import Pass, Workspace, pitch_of, plan_chunks
 from opwire_kernels.deform_conv.cuda_launches import Gradients, Launcher, Sources, term_bits
@@ -14,6 +15,7 @@ from opwire_kernels.devices.gpu import Gemm, GpuRun, GpuTensor, Matrices
 from opwire_kernels.tensors import TensorSpec
 
 _MAX_CUBLAS_SIZE = 2**31 - 1
+_MOST_BLOCK_COST = GpuRun.SLICE_WORK * 5 // 4  # That of a full chunk, with what it moves.
 _MAX_TERM_BITS = 28  # Leaves each term of an exact sum the precision of a float32.
 
 
@@ -35,7 +37,7 @@ class _Call:
         self.launch = Launcher(gpu, problem)
         self.scratch = Workspace(*workspace)
 
-    def batches(self, *, load_images: bool = True) -> Iterator[list[Chunk]]:
+    def batches(self, *, load_images: bool = True) -> Iterator[columns.Chunks]:
         """Moves on to the next few samples, and yields their chunks."""
         problem, window = self._problem, self._problem.window
         for first, count in columns.spans(problem.batch, self._chunking.samples):
@@ -43,8 +45,7 @@ class _Call:
             if load_images:
                 sizes = count * problem.deformable_groups, problem.depth, window.input_pixels
                 self.launch.transpose(self.at_hand(self._x), self.scratch.images, *sizes)
-            spans = columns.spans(count * window.output_pixels, self._chunking.length)
-            yield [columns.chunk(problem, start, size, pitch_of(size)) for start, size in spans]
+            yield columns.Chunks(problem, count, self._chunking.length, pitch_of)
 
     def at_hand(self, tensor: GpuTensor) -> GpuTensor:
         return tensor.at(self._first_sample * (tensor.size // self._problem.batch))
@@ -75,7 +76,7 @@ class _Call:
         """outputs = weights @ columns"""
         weights, sampled, outputs = self._matrices(chunk)
         m, k = self._problem.group_out_channels, self._problem.filter_size
-        self._gpu.gemm(Gemm(weights, sampled, outputs, m, chunk.length, k, self._problem.groups))
+        self._multiply(Gemm(weights, sampled, outputs, m, chunk.length, k, self._problem.groups))
 
     def column_gradient(self, chunk: Chunk, grad: GpuTensor) -> None:
         """columns = weights^T @ grad"""
@@ -84,9 +85,9 @@ class _Call:
         weights, sampled, outputs = self._matrices(chunk)
         m, n, k = problem.filter_size, chunk.length, problem.group_out_channels
         if problem.groups == 1:  # cuBLAS cannot store a transpose, so transpose the equation.
-            self._gpu.gemm(Gemm(_transposed(outputs), weights, _transposed(sampled), n, m, k))
+            self._multiply(Gemm(_transposed(outputs), weights, _transposed(sampled), n, m, k))
         else:
-            self._gpu.gemm(Gemm(_transposed(weights), outputs, sampled, m, n, k, problem.groups))
+            self._multiply(Gemm(_transposed(weights), outputs, sampled, m, n, k, problem.groups))
             width = problem.window.taps * chunk.pitch
             self.launch.transpose(scratch.grouped, scratch.columns, 1, problem.channels, width)
 
@@ -96,7 +97,19 @@ class _Call:
         self.launch.pack(chunk, self.at_hand(grad), self.scratch.outputs)
         weights, sampled, outputs = self._matrices(chunk)
         sizes = problem.group_out_channels, problem.filter_size, chunk.length, problem.groups
-        self._gpu.gemm(Gemm(outputs, _transposed(sampled), weights, *sizes, accumulate=True))
+        self._multiply(Gemm(outputs, _transposed(sampled), weights, *sizes, accumulate=True))
+
+    def _multiply(self, whole: Gemm) -> None:
+        """A chunk is usually one block. One position may be too much, and a thin product too."""
+        sizes = Sizes(whole.batch, whole.m, whole.n, whole.k)
+        for batch, m, n, k in blocks(sizes, _MOST_BLOCK_COST):
+            block = Sizes(*(span.stop - span.start for span in (batch, m, n, k)))
+            if block == sizes:
+                self._gpu.gemm(whole)
+                return
+            a, b = _part(whole.a, batch, m, k), _part(whole.b, batch, k, n)
+            c, adds = _part(whole.c, batch, m, n), whole.accumulate or k.start > 0
+            self._gpu.gemm(Gemm(a, b, c, block.m, block.n, block.k, block.batch, adds))
 
     def _sources(self) -> Sources:
         mask = None if self._mask is None else self.at_hand(self._mask)
@@ -113,6 +126,12 @@ class _Call:
             else Matrices(scratch.grouped, chunk.pitch, size * chunk.pitch),
             Matrices(scratch.outputs, chunk.pitch, filters * chunk.pitch),
         )
+
+
+def _part(matrices: Matrices, batch: slice, rows: slice, across: slice) -> Matrices:
+    row, column = (across.start, rows.start) if matrices.transposed else (rows.start, across.start)
+    first = batch.start * matrices.batch_stride + row * matrices.row_stride + column
+    return replace(matrices, tensor=matrices.tensor.at(first))
 
 
 def _transposed(matrices: Matrices) -> Matrices:

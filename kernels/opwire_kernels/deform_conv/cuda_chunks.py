@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from opwire_kernels.algorithms import Target
 from opwire_kernels.deform_conv import columns
+from opwire_kernels.deform_conv.cuda_taps import carried_floats
 from opwire_kernels.deform_conv.spec import DeformConv, wants_tap_grads, wants_x_grad
 from opwire_kernels.devices.gpu import GpuRun
 from opwire_kernels.tensors import BFLOAT16, FLOAT32, DType, TensorSpec, round_up, spec
@@ -31,7 +32,7 @@ class Workspace(NamedTuple, Generic[_Tensor]):
     images: _Tensor
     sums: _Tensor  # Of x_grad, laid out like `images`.
     peaks: _Tensor  # The largest term of each sum.
-    columns: _Tensor  # Or their gradient.
+    columns: _Tensor  # Or their gradient, and then the `carried_floats`.
     grouped: _Tensor  # The columns, transposed.
     outputs: _Tensor  # A part of the result or of grad, as [OC, position].
 
@@ -91,7 +92,7 @@ def _workspace(
         images=spec(images if not data or wants_tap_grads(target) else 1, problem.dtype),
         sums=spec(images if scatters else 1, "float64" if exact else FLOAT32),
         peaks=spec(images if scatters and exact else 1, "uint32"),
-        columns=spec(sampled, column),
+        columns=spec(sampled + (carried_floats(problem, pitch) if data else 0), column),
         grouped=spec(sampled if problem.groups > 1 else 1, column),
         outputs=spec(pitch * problem.out_channels, FLOAT32 if kind is Pass.FORWARD else operand),
     )

@@ -2,13 +2,19 @@
 
 import functools
 import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwire_kernels.deform_conv.columns import Chunk
-from opwire_kernels.deform_conv.cuda_taps import TapLayout, layout_of_taps
-from opwire_kernels.deform_conv.spec import DTYPES, DeformConv
+from opwire_kernels.deform_conv.columns import Chunk, spans
+from opwire_kernels.deform_conv.cuda_taps import (
+    MOST_CHANNELS,
+    TapLayout,
+    carried_floats,
+    layout_of_taps,
+)
+from opwire_kernels.deform_conv.spec import DTYPES, DeformConv, tap_work
 from opwire_kernels.devices.gpu import BLOCK, VECTOR_BYTES, GpuRun, GpuTensor
 from opwire_kernels.devices.kernel import Kernel, Module, divisor, instance, short_divisor, struct
 from opwire_kernels.tensors import FLOAT32, FLOAT64, INT32, INT64, ceil_div
@@ -16,8 +22,13 @@ from opwire_kernels.tensors import FLOAT32, FLOAT64, INT32, INT64, ceil_div
 # As in the sources.
 _TILE_BITS = 11
 _STEPS = 8
+_WARP = 32
 
 _MIN_SIDE_BITS = 3  # So that the other side of a tile is no longer than a block.
+_MOST_TILES = 1 << 30  # `transpose` numbers them with 32 bits.
+_TILE_WORK = 8 << _TILE_BITS  # Of a block that only moves its elements.
+_SCATTER_COST = 4  # Against sampling. Atomic adds take turns if taps land on one pixel.
+_WORK_TO_WALK = 1 << 15  # What a whole card could do while one warp waits for a channel.
 _FIRST_WITH_VECTOR_ATOMICS = 90
 
 _WIDENED = list(dict.fromkeys((dtype, column) for dtype in DTYPES for column in (dtype, FLOAT32)))
@@ -75,7 +86,10 @@ class Launcher:
     def sample_columns(self, chunk: Chunk, sources: Sources, columns: GpuTensor) -> None:
         layout = layout_of_taps(self._problem, chunk, VECTOR_BYTES // columns.dtype.itemsize)
         types = self._problem.dtype, columns.dtype, layout.width, layout.index_type
-        self._over_taps(_SAMPLE.kernel("sample_columns", *types), layout, *sources, columns)
+        kernel = _SAMPLE.kernel("sample_columns", *types)
+        for channel, count in self._channel_spans():
+            images, part = _from(channel, sources.images, columns)
+            self._over_taps(kernel, layout, count, 1, images, sources.offset, sources.mask, part)
 
     def spread_columns(
         self, chunk: Chunk, sources: Sources, columns: GpuTensor, gradients: Gradients
@@ -88,15 +102,28 @@ class Launcher:
         types = self._problem.dtype, sum_type, layout.width, layout.index_type
         headroom = 3.0 * 2 ** max(2, term_bits(self._problem))
         kernel = _SPREAD.kernel("spread_columns", *types)
-        self._over_taps(kernel, layout, *sources, columns, *gradients, headroom)
+        cost = _SCATTER_COST if gradients.sums or gradients.peaks else 1
+        carried = None
+        if gradients.mask and (floats := carried_floats(self._problem, chunk.length)):
+            carried = columns.at(columns.size - floats)
+            self._gpu.zero(carried)
+        for channel, count in self._channel_spans():
+            images = sources.images.at(channel) if channel and gradients.mask else sources.images
+            part, sums, peaks = _from(channel, columns, gradients.sums, gradients.peaks)
+            inputs = images, sources.offset, sources.mask, part
+            results = gradients.offset, gradients.mask, carried, sums, peaks
+            self._over_taps(kernel, layout, count, cost, *inputs, *results, headroom)
 
     def transpose(
         self, source: GpuTensor, target: GpuTensor, count: int, rows: int, columns: int
     ) -> None:
         tiles, tiling = _tiling(rows, columns)
         kernel = _ARRANGE.kernel("transpose", source.dtype, target.dtype)
-        self._gpu.launch(kernel, count * tiles, BLOCK, source, target, *tiling)
-        self._gpu.account(count * rows * columns)
+        for first, matrices in spans(count, max(1, _MOST_TILES // tiles)):
+            tensors = _from(first * rows * columns, source, target)
+            self._gpu.launch_in_slices(
+                kernel, matrices * tiles, BLOCK, _TILE_WORK, *tensors, *tiling
+            )
 
     def pack(self, chunk: Chunk, grad: GpuTensor, matrix: GpuTensor) -> None:
         self._over_outputs(_ARRANGE.kernel("pack", grad.dtype, matrix.dtype), chunk, grad, matrix)
@@ -104,14 +131,29 @@ class Launcher:
     def unpack(self, chunk: Chunk, matrix: GpuTensor, bias: GpuTensor | None, y: GpuTensor) -> None:
         self._over_outputs(_ARRANGE.kernel("unpack", y.dtype), chunk, matrix, bias, y)
 
-    def _over_taps(self, kernel: Kernel, layout: TapLayout, *arguments: Any) -> None:
-        self._gpu.launch(kernel, layout.blocks, BLOCK, *arguments, *layout.structs)
-        self._gpu.account(layout.work)
+    def _channel_spans(self) -> Iterator[tuple[int, int]]:
+        """Those of a deformable group that one launch takes: nearly always all of them."""
+        for first, count in spans(self._problem.depth, MOST_CHANNELS):
+            yield first, count
+            if count < self._problem.depth:
+                self._gpu.account(count * _WORK_TO_WALK)
+
+    def _over_taps(
+        self, kernel: Kernel, layout: TapLayout, channels: int, cost: int, *arguments: Any
+    ) -> None:
+        work = cost * layout.block_taps * tap_work(channels)
+        sizes = np.int32(channels), *layout.structs
+        self._gpu.launch_in_slices(kernel, layout.blocks, BLOCK, work, *arguments, *sizes)
 
     def _over_outputs(self, kernel: Kernel, chunk: Chunk, *tensors: GpuTensor | None) -> None:
         channels, pixels = self._problem.out_channels, self._problem.window.output_pixels
-        threads = chunk.length * ceil_div(channels, _STEPS)
-        self._gpu.launch_over(kernel, threads, *tensors, _positions(chunk, channels, pixels))
+        blocks = ceil_div(chunk.length * ceil_div(channels, _STEPS), BLOCK)
+        positions = _positions(chunk, channels, pixels)
+        self._gpu.launch_in_slices(kernel, blocks, BLOCK, _TILE_WORK, *tensors, positions)
+
+
+def _from(element: int, *tensors: GpuTensor | None) -> tuple[GpuTensor | None, ...]:
+    return tuple(tensor and tensor.at(element) for tensor in tensors) if element else tensors
 
 
 @functools.lru_cache(maxsize=1024)
@@ -121,8 +163,10 @@ def _tiling(rows: int, columns: int) -> tuple[int, tuple[np.generic, ...]]:
     row_bits = min(max((rows - 1).bit_length(), _MIN_SIDE_BITS), _TILE_BITS - column_bits)
     column_bits = _TILE_BITS - row_bits
     down, across = ceil_div(rows, 1 << row_bits), ceil_div(columns, 1 << column_bits)
-    sizes = np.int64(rows), np.int64(columns), short_divisor(down), short_divisor(across)
-    return down * across, (*sizes, np.int32(row_bits), np.int32(column_bits))
+    sizes = *map(np.int64, (rows, columns, rows * columns)), *map(short_divisor, (down, across))
+    # A gap after each row spreads the columns that a warp reads over the banks.
+    pitch = (1 << column_bits) + max(1, _WARP >> row_bits)
+    return down * across, (*sizes, *map(np.int32, (row_bits, column_bits, pitch)))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -12,6 +12,9 @@ from opwire_kernels.devices.kernel import divisor, short_divisor, struct
 from opwire_kernels.tensors import INT32, INT64, DType, ceil_div, round_up
 from opwire_kernels.window import Window
 
+# A warp walks the channels of a tap one after another, so one launch takes no more than these.
+MOST_CHANNELS = 1 << 16
+
 _RUN = 32  # As in taps.cuh.
 _MAX_TEAM = 32
 _MAX_WIDE_TEAM = 8  # So many vectors fill a cache line.
@@ -22,7 +25,7 @@ class TapLayout(NamedTuple):
     width: int  # Channels that a thread moves at a time.
     index_type: DType
     blocks: int
-    work: int
+    block_taps: int
     structs: tuple[np.void, np.void, np.void]  # Geometry, Chunk and Teams.
 
 
@@ -30,7 +33,7 @@ class TapLayout(NamedTuple):
 def layout_of_taps(problem: DeformConv, chunk: Chunk, vector: int) -> TapLayout:
     """Moves `vector` channels at a time with 32-bit indices if it can, and else one with 64."""
     wide = vector > 1 and problem.depth % vector == 0 and _largest_index(problem, chunk) < 2**31
-    width, index = (vector, INT32) if wide else (1, INT64)
+    width, index = (vector, INT32) if wide and problem.depth <= MOST_CHANNELS else (1, INT64)
     teams = _teams(problem.depth, width)
     taps = round_up(chunk.length, _RUN) * problem.mask_channels
     span = struct(**{name: index.type(value) for name, value in chunk._asdict().items()})
@@ -38,9 +41,15 @@ def layout_of_taps(problem: DeformConv, chunk: Chunk, vector: int) -> TapLayout:
         width,
         index,
         blocks=ceil_div(taps, int(teams["block_taps"])),
-        work=chunk.length * problem.sampling_work,
+        block_taps=int(teams["block_taps"]),
         structs=(_geometry(problem, index), span, teams),
     )
+
+
+def carried_floats(problem: DeformConv, length: int) -> int:
+    """Room for the gradients of a chunk's taps, if it takes several launches to sum them."""
+    taps = round_up(length, _RUN) * problem.mask_channels
+    return 3 * taps if problem.depth > MOST_CHANNELS else 0
 
 
 def _largest_index(problem: DeformConv, chunk: Chunk) -> int:

@@ -23,16 +23,19 @@ __device__ __forceinline__ Vector<Column, N> blend(const Corners<T, N>& corners,
   return sampled;
 }
 
-// A thread moves N channels at a time. N divides the depth of a deformable group.
+// A thread moves N channels at a time. N divides the depth of a deformable group. If N is 1, a
+// launch takes only the first `channels` of the group.
 template <class T, class Column, int N, class Index>
 __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
-    sample_columns(const T* __restrict__ images, const T* __restrict__ offset,
-                   const T* __restrict__ mask, Column* __restrict__ columns, Geometry<Index> shape,
-                   Chunk<Index> chunk, Teams teams) {
-  for_each_tap(locate(offset, mask, shape, chunk, teams).tap, teams, [&](Tap<Index> tap, int) {
+    sample_columns(i64 first_block, const T* __restrict__ images, const T* __restrict__ offset,
+                   const T* __restrict__ mask, Column* __restrict__ columns, int channels,
+                   Geometry<Index> shape, Chunk<Index> chunk, Teams teams) {
+  const Located<Index> own = locate(first_block, offset, mask, shape, chunk, teams);
+  const Index depth = N == 1 ? channels : shape.depth;
+  for_each_tap(own.tap, teams, [&](Tap<Index> tap, int) {
     if (!tap.state) return;
 #pragma unroll 1
-    for (Index channel = teams.member() * N; channel < shape.depth; channel += teams.size() * N) {
+    for (Index channel = teams.member() * N; channel < depth; channel += teams.size() * N) {
       const Corners<T, N> corners = tap.template read<N>(shape, images, channel);
       store(columns + (tap.column + channel), blend<Column>(corners, tap.factors));
     }

@@ -83,13 +83,8 @@ class DeformConv(Problem):
         return tuple(TensorSpec(shape, self.dtype) for shape in self.result_shapes)
 
     @property
-    def sampling_work(self) -> int:
-        """For one position."""
-        return self.mask_channels * _WORK_TO_LOCATE + self.column_size * _WORK_TO_SAMPLE
-
-    @property
     def position_work(self) -> int:
-        return self.sampling_work + self.weight_size
+        return self.mask_channels * tap_work(self.depth) + self.weight_size
 
     @property
     def work(self) -> int:
@@ -103,6 +98,10 @@ class DeformConv(Problem):
     @property
     def reference_extra_bytes(self) -> int:
         return _REFERENCE_BYTES_PER_SAMPLE * self.positions * self.column_size
+
+
+def tap_work(channels: int) -> int:
+    return _WORK_TO_LOCATE + channels * _WORK_TO_SAMPLE
 
 
 def wants_x_grad(target: Target) -> bool:

@@ -71,16 +71,20 @@ struct TapGradient {
 };
 
 // Results that are not wanted are null. With `peaks` but no `sums`, it finds the peaks.
+//
+// It takes the first `channels` of a deformable group. If further launches take the others, then
+// N is 1, and `carried` has three floats for each tap, which keep its sums from one to the next.
 template <class T, class Sum, int N, class Index>
 __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
-    spread_columns(const T* __restrict__ images, const T* __restrict__ offset,
+    spread_columns(i64 first_block, const T* __restrict__ images, const T* __restrict__ offset,
                    const T* __restrict__ mask, const float* __restrict__ columns,
-                   T* __restrict__ offset_grad, T* __restrict__ mask_grad, Sum* sums, u32* peaks,
-                   float headroom, Geometry<Index> shape, Chunk<Index> chunk, Teams teams) {
+                   T* __restrict__ offset_grad, T* __restrict__ mask_grad, float* carried,
+                   Sum* sums, u32* peaks, float headroom, int channels, Geometry<Index> shape,
+                   Chunk<Index> chunk, Teams teams) {
   __shared__ TapGradient gradients[BLOCK];
-  const Located<Index> own = locate(offset, mask, shape, chunk, teams);
+  const Located<Index> own = locate(first_block, offset, mask, shape, chunk, teams);
   for_each_tap(own.tap, teams, [&](Tap<Index> tap, int owner) {
-    const Index depth = tap.live() ? shape.depth : 0;
+    const Index depth = tap.live() ? channels : 0;
     TapGradient gradient{};
 #pragma unroll 1
     for (Index channel = teams.member() * N; channel < depth; channel += teams.size() * N) {
@@ -104,7 +108,11 @@ __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
   // Each thread stores the gradients of the tap that it located, so a warp fills whole sectors.
   __syncthreads();
   if (!own.tap.state) return;
-  const TapGradient gradient = gradients[threadIdx.x];
+  TapGradient gradient = gradients[threadIdx.x];
+  if (N == 1 && carried) {
+    float* sum = carried + 3 * teams.tap_number<i64>(first_block);
+    gradient = {sum[0] += gradient.sample, sum[1] += gradient.down, sum[2] += gradient.right};
+  }
   mask_grad[own.mask_index] = narrow<T>(gradient.sample);
   T* slopes = offset_grad + own.offset_index;
   slopes[0] = narrow<T>(own.tap.mask * gradient.down);

@@ -131,16 +131,22 @@ struct Teams {
 
   __device__ __forceinline__ int size() const { return 1 << bits; }
   __device__ __forceinline__ int member() const { return threadIdx.x & (size() - 1); }
+
+  // Of the tap that this thread locates.
+  template <class Index>
+  __device__ __forceinline__ Index tap_number(i64 first_block) const {
+    return (Index(first_block) + Index(blockIdx.x)) * block_taps + int(threadIdx.x);
+  }
 };
 
 // This thread's tap among those of its block, if it has one. `mask` may be null.
 template <class T, class Index>
-__device__ __forceinline__ Located<Index> locate(const T* offset, const T* mask,
+__device__ __forceinline__ Located<Index> locate(i64 first_block, const T* offset, const T* mask,
                                                  const Geometry<Index>& shape,
                                                  const Chunk<Index>& chunk, Teams teams) {
   Located<Index> found{};
   if (int(threadIdx.x) >= teams.block_taps) return found;
-  const Index index = Index(blockIdx.x) * teams.block_taps + int(threadIdx.x);
+  const Index index = teams.tap_number<Index>(first_block);
   Index run = index >> RUN_BITS;
   const Index group = shape.groups.peel(run);
   const Index number = shape.taps.peel(run);

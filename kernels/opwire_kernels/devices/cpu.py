@@ -1,11 +1,12 @@
 """The CPU as a device: NumPy arrays, and a pool of threads for kernels that release the GIL."""
 
+import collections
 import contextlib
 import ctypes
 import platform
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeAlias
 
@@ -22,6 +23,8 @@ from opwire_kernels.tensors import Array, TensorSpec, ceil_div
 # (worker, start, stop): does items start..stop-1. Workers count from 0 to threads - 1, and no two
 # tasks with one worker number run at once, so it can index per-thread workspace.
 Task: TypeAlias = Callable[[int, int, int], object]
+# A generator that yields wherever its work can pause.
+Steps: TypeAlias = Iterator[None]
 
 SMALL_BYTES = 1 << 20  # Filled or copied before another thread could wake.
 
@@ -114,17 +117,30 @@ class CpuRun:
         item should be short, items should cost about the same, and results must not depend on
         where a piece ends. With `blas`, NumPy's matrix products stay on the thread that calls them.
         """
-        workers = min(workers or self.target.threads, items) if work >= _MIN_THREADED_WORK else 1
+        workers = self._count_workers(items, work, workers)
         spread = workers * _PIECES_PER_THREAD if workers > 1 else 1
         longest = ceil_div(items, max(spread, ceil_div(work, _MAX_PIECE_WORK)))
         loop = getattr(task, "__code__", None), items, work
         pieces = _Pieces(task, items, self._piece_lengths.get(loop, 1), longest)
-        while pieces.next_item < items:
-            self.pause_if_due()
-            with self._blas.limit(limits=1) if blas else _NO_LIMIT:
-                self._on_workers(pieces, workers)
+        self._finish(pieces, workers, blas=blas)
         if loop in self._piece_lengths or len(self._piece_lengths) < _REMEMBERED_LOOPS:
             self._piece_lengths[loop] = pieces.length
+
+    def stepwise(
+        self,
+        task: Callable[[int, int], Steps],
+        items: int,
+        work: int,
+        *,
+        workers: int | None = None,
+        blas: bool = False,
+    ) -> None:
+        """Like `parallel`, for items that may be long: `task(worker, item)` takes short steps.
+
+        An item keeps its worker number through pauses, though perhaps not its thread.
+        """
+        workers = self._count_workers(items, work, workers)
+        self._finish(_Lanes(task, items, workers), workers, blas=blas)
 
     def pause_if_due(self) -> None:
         """Offers the device to other calls, if this one has had its slice. Not for tasks."""
@@ -132,7 +148,16 @@ class CpuRun:
             self._checkpoint()
             self._slice_end = time.monotonic() + SLICE_SECONDS
 
-    def _on_workers(self, pieces: "_Pieces", workers: int) -> None:
+    def _count_workers(self, items: int, work: int, most: int | None) -> int:
+        return min(most or self.target.threads, items) if work >= _MIN_THREADED_WORK else 1
+
+    def _finish(self, pieces: "_Pieces | _Lanes", workers: int, *, blas: bool) -> None:
+        while not pieces.done:
+            self.pause_if_due()
+            with self._blas.limit(limits=1) if blas else _NO_LIMIT:
+                self._on_workers(pieces, workers)
+
+    def _on_workers(self, pieces: "_Pieces | _Lanes", workers: int) -> None:
         if workers == 1:
             pieces.run_until(self._slice_end, 0)
             return
@@ -154,18 +179,22 @@ class _Pieces:
     """Deals out the items of one loop, in pieces that take about _PIECE_SECONDS."""
 
     def __init__(self, task: Task, items: int, length: int, longest: int) -> None:
-        self.next_item = 0
+        self._next_item = 0
         self.length = length
         self._task, self._items, self._longest = task, items, longest
         self._lock = threading.Lock()
+
+    @property
+    def done(self) -> bool:
+        return self._next_item == self._items
 
     def run_until(self, end: float, worker: int) -> None:
         # The thread's own time, so that a wait for a core or for the GIL does not shorten pieces.
         before = time.thread_time()
         while True:
             with self._lock:
-                start = self.next_item
-                stop = self.next_item = min(start + min(self.length, self._longest), self._items)
+                start = self._next_item
+                stop = self._next_item = min(start + min(self.length, self._longest), self._items)
             if start == stop:
                 return
             self._task(worker, start, stop)
@@ -179,3 +208,34 @@ class _Pieces:
         fitting = int(items * _PIECE_SECONDS / max(seconds, _PIECE_SECONDS / _MOST_GROWTH))
         # A quick piece never shortens the next: it may be the few items at the loop's end.
         self.length = max(fitting, 1 if seconds > _PIECE_SECONDS else self.length)
+
+
+class _Lanes:
+    """A generator for each worker number, which takes one item after another."""
+
+    def __init__(self, task: Callable[[int, int], Steps], items: int, workers: int) -> None:
+        untaken = iter(range(items))
+        self._paused = collections.deque(
+            self._lane(task, worker, untaken) for worker in range(workers)
+        )
+
+    @staticmethod
+    def _lane(task: Callable[[int, int], Steps], worker: int, untaken: Iterator[int]) -> Steps:
+        for item in untaken:
+            yield from task(worker, item)
+
+    @property
+    def done(self) -> bool:
+        return not self._paused
+
+    def run_until(self, end: float, thread: int) -> None:
+        with np.errstate(all="ignore"):  # Overflow and NaN are legal data.
+            while True:
+                try:
+                    lane = self._paused.popleft()
+                except IndexError:
+                    return
+                for _ in lane:
+                    if time.monotonic() > end:
+                        self._paused.append(lane)
+                        return

@@ -231,7 +231,10 @@ class GpuRun:
         if max(*sizes, *strides) >= 2**31:
             raise ValueError("cuBLAS takes sizes and row strides of 32 bits")
         self._gpu.gemm(product, tf32=self.target.tf32)
-        self.account(math.prod(sizes))
+        self._launches_since_checkpoint += 1
+        m, n, k, batch = sizes
+        moved = batch * (m * k + k * n + m * n) * product.a.tensor.dtype.itemsize
+        self.account(max(math.prod(sizes), self.work_of_moving(moved)))
 
     def check_later(self, report: GpuTensor, judge: Callable[[Array], None]) -> None:
         """For faults in the data. `judge` gets the small tensor once it is there, and may raise."""

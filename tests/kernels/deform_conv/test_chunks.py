@@ -97,9 +97,9 @@ def test_cpu_results_do_not_depend_on_who_takes_which_piece(
         for item in reversed(range(items)):
             worker = item % (workers or run.target.threads)
             used.add((blas, worker))
-            task(worker, item, item + 1)
+            list(task(worker, item))
 
-    monkeypatch.setattr(CpuRun, "parallel", backwards)
+    monkeypatch.setattr(CpuRun, "stepwise", backwards)
     with threadpool_limits(1):
         cpu.check(operator, expected=expected, tolerance=EXACT, **arguments)
     assert {worker for blas, worker in used if blas} == set(range(cpu.device.threads))
