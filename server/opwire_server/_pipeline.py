@@ -74,7 +74,6 @@ class Pipeline:
 
     def close(self) -> None:
         self.store.end_leases(lambda lease: True)
-        self._planner.close()
         self.launcher.close()
         self.copiers.close(wait=not self.launcher.stuck)
 
@@ -130,7 +129,7 @@ class Pipeline:
         self.check_load(call)
         await self.wait_until_started()
         self.check_open()
-        async with call.caller.planning:  # Tenants then take turns at the planner's thread.
+        async with call.caller.planning:  # One at a time, so that tenants take turns.
             plan = await self._planner.plan(program, stored_inputs)
         self.check_open()
         return plan

@@ -2,8 +2,8 @@
 
 import asyncio
 import dataclasses
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,7 +23,7 @@ from opwire_server._limits import Limits
 from opwire_server._programs import Node, Program, read_program
 
 _CACHED_PROGRAM_BYTES = 1 << 20  # Their plans take some twenty times as much.
-_MAX_INLINE_PROGRAM_BYTES = 2048  # A longer program would hold up the event loop.
+_STINT_SECONDS, _PAUSE_SECONDS = 0.002, 0.001
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,9 @@ class ProgramPlan:
             return self.steps[0].node.subject
         return f"the graph of {len(self.steps)} nodes" if self.steps else "the transfer"
 
-    def describe(self) -> messages.PlanResponse:
+    @cached_property
+    def description(self) -> bytes:
+        """A serialized PlanResponse."""
         nodes = [
             messages.NodePlan(
                 name=step.node.name,
@@ -100,7 +102,24 @@ class ProgramPlan:
             )
             for step in self.steps
         ]
-        return messages.PlanResponse(peak_memory=self.peak.nbytes, work=self.work, nodes=nodes)
+        response = messages.PlanResponse(peak_memory=self.peak.nbytes, work=self.work, nodes=nodes)
+        return bytes(response.SerializeToString())
+
+
+class _Stints:
+    """Cuts the planning of one program into short stints on the event loop.
+
+    A pause is a real sleep, since the launcher needs the GIL too. For that reason another thread
+    would be no better: each step of another tenant's call would wait for it to give up the GIL.
+    """
+
+    def __init__(self) -> None:
+        self._end = time.monotonic() + _STINT_SECONDS
+
+    async def pause_if_due(self) -> None:
+        if time.monotonic() > self._end:
+            await asyncio.sleep(_PAUSE_SECONDS)
+            self._end = time.monotonic() + _STINT_SECONDS
 
 
 class Planner:
@@ -110,27 +129,19 @@ class Planner:
         self._cache: LRUCache[object, tuple[ProgramPlan, int]] = LRUCache(
             _CACHED_PROGRAM_BYTES, getsizeof=lambda entry: entry[1]
         )
-        self._thread = ThreadPoolExecutor(1, "opwire-planner")
 
     async def plan(self, message: messages.Program, stored_inputs: frozenset[str]) -> ProgramPlan:
         serialized = message.SerializeToString(deterministic=True)
         signature = serialized, stored_inputs
         if cached := self._cache.get(signature):
             return cached[0]
-        if len(serialized) <= _MAX_INLINE_PROGRAM_BYTES:
-            plan = self._plan(message, stored_inputs)
-        else:
-            plan = await asyncio.wrap_future(
-                self._thread.submit(self._plan, message, stored_inputs)
-            )
+        plan = await self._plan(message, stored_inputs)
         self._cache[signature] = plan, len(serialized)
         return plan
 
-    def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
-
-    def _plan(self, message: messages.Program, stored_inputs: frozenset[str]) -> ProgramPlan:
-        program = read_program(message, self._engine.operators, self._limits)
+    async def _plan(self, message: messages.Program, stored_inputs: frozenset[str]) -> ProgramPlan:
+        pause_if_due = _Stints().pause_if_due
+        program = await read_program(message, self._engine.operators, self._limits, pause_if_due)
         if strays := stored_inputs - program.inputs.keys():
             raise malformed(f"there is a handle for {brief(min(strays))}, which is no input")
         last_uses, read = _liveness(program)
@@ -141,6 +152,7 @@ class Planner:
             specs.update(zip(node.outputs, node_plan.problem.outputs, strict=True))
             if released is not None:
                 steps.append(Step(node, node_plan, released))
+            await pause_if_due()
         plan = ProgramPlan(
             program, specs, stored_inputs, tuple(steps), self._engine.device.footprint
         )

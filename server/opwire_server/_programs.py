@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,17 +36,20 @@ class Program:
     results: tuple[tuple[str, bool], ...]  # (value name, whether it is kept)
 
 
-def read_program(
-    message: messages.Program, operators: Mapping[str, Operator], limits: Limits
+async def read_program(
+    message: messages.Program,
+    operators: Mapping[str, Operator],
+    limits: Limits,
+    pause_if_due: Callable[[], Awaitable[None]],
 ) -> Program:
     _check_counts(message, limits)
     defined: set[str] = set()
     for declared in message.inputs:
         _define(defined, declared.name, "an input")
-    nodes = tuple(
-        _read_node(node, position, operators, defined, alone=len(message.nodes) == 1)
-        for position, node in enumerate(message.nodes)
-    )
+    nodes = []
+    for position, entry in enumerate(message.nodes):
+        nodes.append(_read_node(entry, position, operators, defined, alone=len(message.nodes) == 1))
+        await pause_if_due()
     for result in message.results:
         if result.name not in defined:
             raise malformed(f"the result {brief(result.name)} is no input, and no node's output")
@@ -56,11 +59,12 @@ def read_program(
         for argument, value in reversed(list(zip(node.operator.inputs, node.inputs, strict=True))):
             if value in subjects:
                 subjects[value] = f"{node.subject}: {argument}"
-    inputs = {
-        entry.name: requests.read_type(entry.type, subjects[entry.name]) for entry in message.inputs
-    }
+    inputs = {}
+    for declared in message.inputs:
+        inputs[declared.name] = requests.read_type(declared.type, subjects[declared.name])
+        await pause_if_due()
     results = tuple((result.name, result.keep) for result in message.results)
-    return Program(inputs, subjects, nodes, results)
+    return Program(inputs, subjects, tuple(nodes), results)
 
 
 def _check_counts(message: messages.Program, limits: Limits) -> None:

@@ -75,7 +75,7 @@ class Service:
         plan = await self._pipeline.plan(call, request.program, frozenset(request.stored_inputs))
         if refusal := self._pipeline.ledger.refusal(call.caller, plan.peak, plan.subject):
             raise refusal
-        return plan.describe().SerializeToString()
+        return plan.description
 
     async def _execute(self, call: Call, serialized: bytes, context: Any) -> bytes:
         request, data = requests.parse_with_data(messages.ExecuteRequest, serialized)

@@ -1,5 +1,6 @@
 """These check orders, not times: the launcher's clock moves only when an operator runs."""
 
+import asyncio
 import threading
 import types
 
@@ -200,10 +201,10 @@ def test_calls_that_gave_up_waiting_cost_their_tenant_no_turns(lab):
 def test_tenants_take_turns_at_planning(lab, monkeypatch):
     planned, proceed, read_program = [], threading.Event(), _planning.read_program
 
-    def held(program, *arguments):
+    async def held(program, *arguments):
         planned.append(program.inputs[0].type.shape[0])
-        proceed.wait(30)
-        return read_program(program, *arguments)
+        await asyncio.to_thread(proceed.wait, 30)
+        return await read_program(program, *arguments)
 
     def long_program(length):
         program = echo(length).program
