@@ -1,5 +1,6 @@
 """`pad`, `resize` and `indexing_one_hot`, against PyTorch's own."""
 
+import numpy as np
 import pytest
 
 from tests.pytorch.support import BORDER, assert_close, assert_equal, remote, torch, with_gradients
@@ -31,6 +32,25 @@ def test_pad(client, options, dtype):
         with_gradients(remote.pad(x, BORDER, **options, client=client), [x]),
         with_gradients(functional.pad(x.double(), (2, 1, 1, 2), **options).to(dtype), [x]),
     )
+
+
+@pytest.mark.parametrize("mode", ["edge", "wrap", "symmetric"])
+def test_pad_in_numpys_modes(client, mode):
+    x = images()
+    sources = np.pad(np.arange(x.numel()).reshape(x.shape), BORDER, mode)
+    assert_equal(
+        with_gradients(remote.pad(x, BORDER, mode=mode, client=client), [x]),
+        with_gradients(x.take(torch.from_numpy(sources)), [x]),
+    )
+
+
+@pytest.mark.parametrize(("dtype", "top"), [(torch.bool, True), (torch.uint16, 65535)])
+def test_masks_and_16_bit_images_are_padded_and_indexed(client, dtype, top):
+    x = torch.tensor([[0, top]], dtype=dtype)
+    padded = remote.pad(x, [(0, 0), (1, 0)], value=top, client=client)
+    picked = remote.indexing_one_hot(x, torch.tensor([1]), 1, client=client)
+    assert (padded.dtype, padded.tolist()) == (dtype, [[top, 0, top]])
+    assert (picked.dtype, picked.tolist()) == (dtype, [[top]])
 
 
 def test_integers_pass_exactly(client):
