@@ -65,7 +65,8 @@ def _run(
     x, weight, y = x.reshape(-1), weight.reshape(-1), y.reshape(-1)
     bias = np.empty(0, problem.sum_dtype) if bias is None else bias.reshape(-1)
     z = np.empty(0, y.dtype) if z is None else z.reshape(-1)
-    rules = problem.bias_per_element, ACTIVATIONS.index(problem.activation), problem.scales
+    scales = problem.sum_scales, problem.scales.z, problem.scales.out
+    rules = problem.bias_per_element, ACTIVATIONS.index(problem.activation), *scales
 
     def compute(worker: int, numbers: Iterator[int]) -> Iterator[None]:
         """Computes tiles in one worker's workspace, and yields after each part of their sums."""

@@ -3,11 +3,11 @@
 import numpy as np
 
 from opwire_kernels.batch_conv.cpu_tiles import Geometry, Tile, plane_start, unsigned
-from opwire_kernels.batch_conv.spec import ACTIVATIONS, Scales
+from opwire_kernels.batch_conv.spec import ACTIVATIONS
 from opwire_kernels.devices.jit import helper, kernel
 from opwire_kernels.tensors import Array
 
-_RELU, _H_SWISH, _SIGMOID = map(ACTIVATIONS.index, ("relu", "h_swish", "sigmoid"))
+_RELU, _H_SWISH, _SIGMOID, _SILU = map(ACTIVATIONS.index, ("relu", "h_swish", "sigmoid", "silu"))
 _f32 = np.float32
 
 
@@ -21,9 +21,10 @@ def _activate(values: Array, count: int, activation: int) -> None:
         for i in range(count):
             gate = min(max(values[i] + _f32(3), _f32(0)), _f32(6))
             values[i] = (values[i] * gate) * _f32(1 / 6)
-    elif activation == _SIGMOID:
+    elif activation in (_SIGMOID, _SILU):
         for i in range(count):
-            values[i] = _f32(1) / (_f32(1) + np.exp(-values[i]))
+            numerator = values[i] if activation == _SILU else _f32(1)
+            values[i] = numerator / (_f32(1) + np.exp(-values[i]))
 
 
 @helper
@@ -44,10 +45,11 @@ def finish(
     values: Array,
     bias_per_element: bool,
     activation: int,
-    scales: Scales,
+    sum_scales: Array,
+    z_scale: np.float32,
+    out_scale: np.float32,
 ) -> None:
     """A missing bias or z is empty. `values` is scratch for one line."""
-    sum_scale, z_scale, out_scale = scales
     pack, count = geometry.pack, tile.rows * tile.columns
     pixels = geometry.down.output * geometry.across.output
     first_pixel = tile.first_row * geometry.across.output + tile.first_column
@@ -61,6 +63,7 @@ def finish(
             for i in range(count):
                 line_sums[i] += bias[unsigned(start + i * pack)]
         term = bias[channel % bias.size] if bias.size and not bias_per_element else wrapping(0)
+        sum_scale = sum_scales[channel % sum_scales.size]
         for i in range(count):
             values[i] = _f32(wrapping(line_sums[i] + term)) * sum_scale
         if z.size:

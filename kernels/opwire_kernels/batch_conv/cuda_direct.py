@@ -6,7 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from opwire_kernels.algorithms import Algorithm, Target
-from opwire_kernels.batch_conv.cuda_launch import geometry_struct, output_struct
+from opwire_kernels.batch_conv.cuda_launch import (
+    channel_scales_table,
+    geometry_struct,
+    output_struct,
+)
 from opwire_kernels.batch_conv.spec import BatchConv
 from opwire_kernels.devices.gpu import BLOCK, MAX_CACHED_BYTES, GpuRun, GpuTensor
 from opwire_kernels.devices.kernel import Kernel, Module, divisor, instance, struct
@@ -130,11 +134,12 @@ def _run(
     y: GpuTensor,
     partial_sums: GpuTensor | None = None,
 ) -> None:
-    division = _divide(problem, gpu.target.workspace_budget)
+    division = _divide(problem.cache_key, gpu.target.workspace_budget)
     if problem.layout.pack > 1:
         x, weight = x.view(INT32), weight.view(INT32)
     kernel = MODULE.kernel("direct", x.dtype, y.dtype, problem.sum_dtype, division.channels)
-    arguments = x, weight, bias, z, y, partial_sums, *division.structs
+    epilogue = bias, channel_scales_table(gpu, problem), z, y
+    arguments = x, weight, *epilogue, partial_sums, *division.structs
     if division.part_depth > _MAX_PART_DEPTH:
         _launch_in_rounds(gpu, kernel, division, *arguments)
     else:
@@ -144,7 +149,7 @@ def _run(
         kernel = MODULE.kernel("finish_parts", y.dtype, problem.sum_dtype)
         blocks, work = ceil_div(y.size, BLOCK), gpu.work_of_moving(BLOCK * 4 * division.parts)
         sizes = y.size, division.parts, divisor(problem.window.output_pixels)
-        finishing = partial_sums, bias, z, y, *sizes, division.structs[-1]
+        finishing = partial_sums, *epilogue, *sizes, division.structs[-1]
         gpu.launch_in_slices(kernel, blocks, BLOCK, work, *finishing)
 
 

@@ -3,11 +3,21 @@
 import numpy as np
 
 from opwire_kernels.batch_conv.spec import ACTIVATIONS, BatchConv, Scales
+from opwire_kernels.devices.gpu import GpuRun, GpuTensor
 from opwire_kernels.devices.kernel import divisor, struct
+from opwire_kernels.tensors import TensorSpec
 
 # Within this factor of 1, scales keep every quotient below 2^112, and every remainder that matters
 # far above the subnormal numbers. `OutScale` in quantise.cuh may then divide the short way.
 _MODERATE_SCALE = 2.0**40
+
+
+def channel_scales_table(gpu: GpuRun, problem: BatchConv) -> GpuTensor | None:
+    """It stays on the device, so a layer's later calls do not copy it again."""
+    if not (data := problem.channel_scales):
+        return None
+    specs = [TensorSpec.of(problem.sum_scales)]
+    return gpu.cached(("channel scales", data), specs, lambda table: gpu.write(table, data))[0]
 
 
 def geometry_struct(problem: BatchConv) -> np.void:

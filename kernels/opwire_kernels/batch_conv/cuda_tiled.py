@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opwire_kernels.algorithms import Algorithm, Target
-from opwire_kernels.batch_conv.cuda_launch import output_struct
+from opwire_kernels.batch_conv.cuda_launch import channel_scales_table, output_struct
 from opwire_kernels.batch_conv.spec import BatchConv
 from opwire_kernels.devices.gpu import BLOCK, VECTOR_BYTES, GpuRun, GpuTensor
 from opwire_kernels.devices.kernel import Module, divisor, instance, short_divisor, struct
@@ -214,7 +214,7 @@ def _algorithm(
         packed_x: GpuTensor,
         packed_weight: GpuTensor,
     ) -> None:
-        plan = _launches(problem, choose)
+        plan = _launches(problem.cache_key, choose)
         if plan.pack_blocks:
             packing = x, weight, packed_x, packed_weight, *plan.pack_arguments
             pack, work = MODULE.kernel("pack_channels"), gpu.work_of_moving(_PACKING_BLOCK_BYTES)
@@ -222,7 +222,7 @@ def _algorithm(
         x = packed_x if packed_x.size else x.view(INT32)
         weight = packed_weight if packed_weight.size else weight.view(INT32)
         kernel = MODULE.kernel("tiled", plan.gather, product)
-        arguments = x, weight, bias, z, y, *plan.arguments
+        arguments = x, weight, bias, channel_scales_table(gpu, problem), z, y, *plan.arguments
         gpu.launch_in_slices(kernel, plan.blocks, _TILE_THREADS, plan.block_work, *arguments)
 
     return Algorithm(name, run, deterministic=True, objection=objection, workspace=workspace)

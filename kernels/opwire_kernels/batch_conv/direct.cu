@@ -125,9 +125,10 @@ __device__ __forceinline__ void add_part(Sum (&sums)[CHANNELS * PIXELS],
 template <class Operand, class T, class Sum, int CHANNELS>
 __global__ void __launch_bounds__(BLOCK, 2)
     direct(i64 first_block, const Operand* __restrict__ x, const Operand* __restrict__ weight,
-           const Sum* __restrict__ bias, const T* __restrict__ z, T* __restrict__ y,
-           Sum* __restrict__ partial_sums, Geometry geometry, Division division, Output output,
-           Round round, Sum* __restrict__ carried) {
+           const Sum* __restrict__ bias, const float* __restrict__ channel_scales,
+           const T* __restrict__ z, T* __restrict__ y, Sum* __restrict__ partial_sums,
+           Geometry geometry, Division division, Output output, Round round,
+           Sum* __restrict__ carried) {
   i64 convolution = first_block * BLOCK + thread_index();
   if (convolution >= division.threads) return;
   const i64 lane = division.lanes.peel(convolution);
@@ -166,7 +167,7 @@ __global__ void __launch_bounds__(BLOCK, 2)
   __shared__ Sum staged[CHANNELS * PIXELS][BLOCK];
 #pragma unroll
   for (int i = 0; i < CHANNELS * PIXELS; ++i) staged[i][threadIdx.x] = sums[i];
-  const Epilogue<T, Sum> epilogue{bias, z, y, output};
+  const Epilogue<T, Sum> epilogue{bias, channel_scales, z, y, output};
 #pragma unroll 1
   for (int i = 0; i < channels * PIXELS; ++i) {
     const i64 row = first_row + i / PIXELS, pixel = lane + i % PIXELS * division.lanes.value;
@@ -183,8 +184,9 @@ __global__ void __launch_bounds__(BLOCK, 2)
 template <class T, class Sum>
 __global__ void __launch_bounds__(BLOCK)
     finish_parts(i64 first_block, const Sum* __restrict__ partial_sums,
-                 const Sum* __restrict__ bias, const T* __restrict__ z, T* __restrict__ y,
-                 i64 results, i64 parts, Divisor pixels, Output output) {
+                 const Sum* __restrict__ bias, const float* __restrict__ channel_scales,
+                 const T* __restrict__ z, T* __restrict__ y, i64 results, i64 parts, Divisor pixels,
+                 Output output) {
   i64 row = first_block * BLOCK + thread_index();
   if (row >= results) return;
   const i64 pixel = pixels.peel(row);
@@ -192,5 +194,6 @@ __global__ void __launch_bounds__(BLOCK)
   for (i64 part = 0; part < parts; ++part) {
     sum = add(sum, partial_sums[(row * parts + part) * pixels.value + pixel]);
   }
-  Epilogue<T, Sum>{bias, z, y, output}.finish(Vector<Sum, 1>{sum}, Single(output, row, pixel));
+  Epilogue<T, Sum>{bias, channel_scales, z, y, output}.finish(Vector<Sum, 1>{sum},
+                                                              Single(output, row, pixel));
 }

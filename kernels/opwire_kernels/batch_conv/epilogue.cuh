@@ -4,7 +4,7 @@
 
 #include "batch_conv/quantise.cuh"
 
-enum class Activation : i32 { IDENTITY, RELU, H_SWISH, SIGMOID };
+enum class Activation : i32 { IDENTITY, RELU, H_SWISH, SIGMOID, SILU };
 
 // Where results go, and how they are scaled.
 struct Output {
@@ -58,11 +58,13 @@ __device__ __forceinline__ float add(float a, float b) {
 }
 
 // T and Sum are i8 and i32, or both float with scales of 1. `bias` and `z` may be null.
+// `channel_scales`, unless it is null, takes the place of `output.sum_scale`.
 template <class T, class Sum>
 struct Epilogue {
   static constexpr bool QUANTISED = same_type<T, i8>;
 
   const Sum* __restrict__ bias;
+  const float* __restrict__ channel_scales;
   const T* __restrict__ z;
   T* __restrict__ y;
   const Output& output;
@@ -71,16 +73,20 @@ struct Epilogue {
   template <int N, class Place>
   __device__ __forceinline__ void finish(Vector<Sum, N> sums, const Place& place) const {
     if (bias) {
-      i64 row = place.row;
       const Vector<Sum, N> terms =
-          output.bias_per_element ? place.read(bias)
-                                  : place.read_by_channel(bias + output.all_channels.peel(row));
+          output.bias_per_element ? place.read(bias) : by_channel(bias, place);
 #pragma unroll
       for (int i = 0; i < N; ++i) sums[i] = add(sums[i], terms[i]);
     }
     Vector<float, N> values;
+    if (QUANTISED && channel_scales) {
+      const Vector<float, N> scales = by_channel(channel_scales, place);
 #pragma unroll
-    for (int i = 0; i < N; ++i) values[i] = __fmul_rn(float(sums[i]), output.sum_scale);
+      for (int i = 0; i < N; ++i) values[i] = __fmul_rn(float(sums[i]), scales[i]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < N; ++i) values[i] = __fmul_rn(float(sums[i]), output.sum_scale);
+    }
     if (z) {
       const auto residual = place.read(z);
 #pragma unroll
@@ -94,6 +100,12 @@ struct Epilogue {
   }
 
  private:
+  template <class Value, class Place>
+  __device__ __forceinline__ auto by_channel(const Value* vector, const Place& place) const {
+    i64 row = place.row;
+    return place.read_by_channel(vector + output.all_channels.peel(row));
+  }
+
   template <int N>
   __device__ __forceinline__ void activate(Vector<float, N>& values) const {
     // The compiler would turn a flat chain of tests into a jump table, which costs a load.
@@ -112,7 +124,10 @@ struct Epilogue {
       }
     } else {
 #pragma unroll
-      for (float& value : values.elements) value = __fdiv_rn(1.f, __fadd_rn(1.f, expf(-value)));
+      for (float& value : values.elements) {
+        const float numerator = output.activation == Activation::SILU ? value : 1.f;
+        value = __fdiv_rn(numerator, __fadd_rn(1.f, expf(-value)));
+      }
     }
   }
 };

@@ -62,15 +62,16 @@ class Piece {
     }
   }
 
-  __device__ __forceinline__ PieceValues<i32> read_by_channel(const i32* first) const {
-    Quad channels;
+  template <class T>
+  __device__ __forceinline__ PieceValues<T> read_by_channel(const T* first) const {
+    Vector<T, 4> channels;
     if (u32(output_.channels) % 4 == 0) {
       channels = load<4>(first);
     } else {
 #pragma unroll
       for (int c = 0; c < 4; ++c) channels[c] = has(c, 0) ? first[c] : 0;
     }
-    PieceValues<i32> values;
+    PieceValues<T> values;
 #pragma unroll
     for (int i = 0; i < 16; ++i) values[i] = channels[i / 4];
     return values;

@@ -22,11 +22,12 @@ def call(
     groups: int = 1,
     bias: str | None = "channel",
     z: bool = False,
+    per_channel: bool = False,
     **parameters: Any,
 ) -> dict[str, Any]:
     """Arguments for an (N, C, H, W) image, scaled so that few results saturate.
 
-    `bias` is "channel", "element" or None.
+    `bias` is "channel", "element" or None. `per_channel` varies an int8 call's `weight_scale`.
     """
     layout = LAYOUTS[parameters.get("layout", "NCHW")]
     batch, channels = image[:2]
@@ -34,7 +35,8 @@ def call(
     weight = sample((batch, *layout.shape(filters, channels // groups, *filter_size)), dtype)
     shrink = 1 / math.sqrt(weight[0, 0].size)
     if dtype == INT8:
-        scales = {"x_scale": 0.031, "weight_scale": 0.013 * shrink, "z_scale": 0.017}
+        spread = np.linspace(0.3, 1.5, filters) if per_channel else 1
+        scales = {"x_scale": 0.031, "weight_scale": 0.013 * shrink * spread, "z_scale": 0.017}
         parameters = {**scales, "out_scale": 0.057, **parameters}
     else:
         weight *= np.float32(shrink)
@@ -56,6 +58,9 @@ def calls() -> Iterator[dict[str, Any]]:
         yield call(dtype, (2, 8, 7, 5), 8, (3, 2), layout=layout, padding=1, bias="element")
         yield call(
             dtype, (1, 16, 9, 9), 4, (8, 8), layout=layout, groups=4, bias=None, activation="relu"
+        )
+        yield call(
+            dtype, (2, 8, 2, 2), 12, (1, 1), layout=layout, per_channel=True, activation="silu"
         )
     yield call(INT8, (1, 4, 5, 5), 8, (3, 3), flip=True, activation="sigmoid")
     yield call(INT8, (1, 4, 3, 30), 8, (2, 31), padding=1)  # Too long for a SmallWindow.

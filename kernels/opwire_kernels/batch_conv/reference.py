@@ -12,6 +12,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": lambda v: np.maximum(v, 0),
     "h_swish": lambda v: (v * np.clip(v + 3, 0, 6)) * np.float32(1 / 6),
     "sigmoid": lambda v: 1 / (1 + np.exp(-v)),
+    "silu": lambda v: v / (1 + np.exp(-v)),
 }
 
 
@@ -19,14 +20,14 @@ def convolve(
     problem: BatchConv, x: Array, weight: Array, bias: Array | None, z: Array | None
 ) -> Array:
     sums = problem.layout.from_nchw(_sum_products(problem, x, weight))
+    per_channel = problem.layout.shape(1, problem.groups * problem.out_channels, 1, 1)
     if bias is not None:
-        per_channel = problem.layout.shape(1, problem.groups * problem.out_channels, 1, 1)
         sums += bias if problem.bias_per_element else bias.reshape(per_channel)
     activate = _ACTIVATIONS[problem.activation]
     if not problem.quantised:
         return np.asarray(activate(sums if z is None else sums + z), np.float32)
     wrapped = sums.astype(np.int64).astype(np.int32)
-    values = wrapped.astype(np.float32) * problem.scales.sum
+    values = wrapped.astype(np.float32) * np.resize(problem.sum_scales, per_channel)
     if z is not None:
         values = values + z.astype(np.float32) * problem.scales.z
     units = np.rint(activate(values) / problem.scales.out)

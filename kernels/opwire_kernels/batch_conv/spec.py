@@ -1,8 +1,10 @@
 """Rules and result shapes of batch convolution."""
 
-from collections.abc import Mapping
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,12 +13,12 @@ from opwire_kernels.checks import PairLike
 from opwire_kernels.errors import RejectedError
 from opwire_kernels.layouts import Layout, find_layout
 from opwire_kernels.operators import Problem
-from opwire_kernels.tensors import FLOAT32, INT8, INT32, DType, TensorSpec
+from opwire_kernels.tensors import FLOAT32, INT8, INT32, Array, DType, TensorSpec
 from opwire_kernels.tolerance import EXACT, FLOAT_SUM, OFF_BY_ONE, Tolerance
 from opwire_kernels.window import Window, check_window
 
 # Kernels know an activation by its position here.
-ACTIVATIONS = ("identity", "relu", "h_swish", "sigmoid")
+ACTIVATIONS = ("identity", "relu", "h_swish", "sigmoid", "silu")
 
 _SUM_DTYPES = {INT8: INT32, FLOAT32: FLOAT32}
 _NORMAL = np.finfo(np.float32)
@@ -27,7 +29,7 @@ _LEAST_PIXELS_PER_TAP = 32
 class Scales(NamedTuple):
     """What one unit is worth: of an integer sum, of `z`, and of the result."""
 
-    sum: np.float32
+    sum: np.float32  # The largest, if each channel has its own.
     z: np.float32
     out: np.float32
 
@@ -57,6 +59,17 @@ class BatchConv(Problem):
     bias_per_element: bool
     activation: str
     scales: Scales
+    channel_scales: bytes  # A float32 `sum` for each output channel, or empty if they share one.
+
+    @property
+    def sum_scales(self) -> Array:
+        """One for each output channel, or one for all."""
+        return np.frombuffer(self.channel_scales or self.scales.sum.tobytes(), FLOAT32)
+
+    @functools.cached_property
+    def cache_key(self) -> Self:
+        """The problem without its `channel_scales`, which are too large for a cache to keep."""
+        return dataclasses.replace(self, channel_scales=b"")
 
     @property
     def quantised(self) -> bool:
@@ -97,7 +110,7 @@ class BatchConv(Problem):
     def tolerance(self) -> Tolerance:
         if not self.quantised:
             return FLOAT_SUM[FLOAT32]
-        return OFF_BY_ONE if self.activation == "sigmoid" else EXACT
+        return OFF_BY_ONE if self.activation in ("sigmoid", "silu") else EXACT
 
     @property
     def reference_extra_bytes(self) -> int:
@@ -118,7 +131,7 @@ def check(
     activation: str = "identity",
     layout: str = "NCHW",
     x_scale: float | None = None,
-    weight_scale: float | None = None,
+    weight_scale: float | Sequence[float] | None = None,
     z_scale: float | None = None,
     out_scale: float | None = None,
 ) -> BatchConv:
@@ -135,12 +148,15 @@ def check(
         _check_bias(bias, result, filters, storage)
     if z is not None:
         checks.require_shape("z", z, result.shape, "the shape of the result")
-    scales = {
+    given = {
         "x_scale": x_scale,
         "weight_scale": weight_scale,
         "z_scale": z_scale,
         "out_scale": out_scale,
     }
+    scales, channel_scales = (
+        _check_scales(given, filters, z is not None) if x.dtype == INT8 else _refuse_scales(given)
+    )
     return BatchConv(
         result,
         storage,
@@ -151,7 +167,8 @@ def check(
         filters // groups,
         bias_per_element=bias is not None and bias.shape == result.shape,
         activation=activation,
-        scales=_check_scales(scales, z is not None) if x.dtype == INT8 else _refuse_scales(scales),
+        scales=scales,
+        channel_scales=channel_scales,
     )
 
 
@@ -218,18 +235,35 @@ def _check_bias(bias: TensorSpec, result: TensorSpec, filters: int, layout: Layo
         )
 
 
-def _refuse_scales(scales: Mapping[str, float | None]) -> Scales:
+def _refuse_scales(scales: Mapping[str, Any]) -> tuple[Scales, bytes]:
     for name, value in scales.items():
         if value is not None:
-            raise RejectedError(f"{name} is {value}; it must be left out, since x is float32")
-    return _UNSCALED
+            came = "a sequence" if np.ndim(value) else value
+            raise RejectedError(f"{name} is {came}; it must be left out, since x is float32")
+    return _UNSCALED, b""
 
 
-def _check_scales(scales: Mapping[str, float | None], with_z: bool) -> Scales:
-    x, weight, out = (_scale(f"{of}_scale", scales[f"{of}_scale"]) for of in ("x", "weight", "out"))
+def _check_scales(scales: Mapping[str, Any], filters: int, with_z: bool) -> tuple[Scales, bytes]:
+    """Returns `BatchConv.scales` and `BatchConv.channel_scales`."""
+    x = _scale("x_scale", scales["x_scale"])
+    weight = _weight_scales(scales["weight_scale"], filters)
+    out = _scale("out_scale", scales["out_scale"])
     z = _scale("z_scale", scales["z_scale"]) if with_z else _UNSCALED.z
-    # float64 holds the product exactly, so it is rounded once.
-    return Scales(_scale("x_scale * weight_scale", float(x) * float(weight)), z, out)
+    # float64 holds a product exactly, so it is rounded once.
+    sums = _positive_normal("x_scale * weight_scale", float(x) * weight.astype(np.float64))
+    return Scales(sums.max(), z, out), sums.tobytes() if sums.ndim else b""
+
+
+def _weight_scales(value: Any, filters: int) -> Array:
+    shape = np.shape(value)
+    if not shape:
+        return np.asarray(_scale("weight_scale", value))
+    if shape != (filters,):
+        raise RejectedError(
+            f"weight_scale has shape {shape}; it must be one number, "
+            f"or a sequence of {filters}, one for each output channel"
+        )
+    return _positive_normal("weight_scale", np.asarray(value))
 
 
 def _scale(name: str, value: float | None) -> np.float32:
@@ -237,11 +271,19 @@ def _scale(name: str, value: float | None) -> np.float32:
         raise RejectedError(f"{name} is missing; it must be a positive number, since x is int8")
     if np.ndim(value):
         raise RejectedError(f"{name} is a sequence; it must be one number")
+    return np.float32(_positive_normal(name, np.asarray(value)).item())
+
+
+def _positive_normal(name: str, values: Array) -> Array:
+    """Rounds one number, or a vector, to float32."""
     with np.errstate(over="ignore", under="ignore"):
-        rounded = np.float32(value)
-    if not _NORMAL.smallest_normal <= rounded <= _NORMAL.max:
+        rounded = values.astype(FLOAT32)
+    legal = (rounded >= _NORMAL.smallest_normal) & (rounded <= _NORMAL.max)
+    if not legal.all():
+        first = legal.argmin()
+        index = f"[{first}]" if values.ndim else ""
         raise RejectedError(
-            f"{name} is {value}; it must be a positive normal float32, "
+            f"{name}{index} is {values.flat[first]}; it must be a positive normal float32, "
             f"{_NORMAL.smallest_normal:.4g} to {_NORMAL.max:.4g}"
         )
     return rounded

@@ -56,7 +56,7 @@ class AnyWindow {
   }
 
   __device__ __forceinline__ AnyWindow(const Image& image, const i32* x, int pixel)
-      : image_(image), x_(settled(x)), corner_(image.corner(pixel)) {}
+      : image_(image), x_(x), corner_(image.corner(pixel)) {}
 
   __device__ __forceinline__ i32 read(const Tap& tap) const {
     const u32 height = image_.down.length, width = image_.across.length;

@@ -49,8 +49,8 @@ class Weights {
 template <class Gather, class Product>
 __global__ void __launch_bounds__(TILE_THREADS, Product::BLOCKS_PER_SM)
     tiled(i64 first_block, const i32* __restrict__ x, const i32* __restrict__ weight,
-          const i32* __restrict__ bias, const i8* __restrict__ z, i8* __restrict__ y, Image image,
-          Tiling tiling, Output output) {
+          const i32* __restrict__ bias, const float* __restrict__ channel_scales,
+          const i8* __restrict__ z, i8* __restrict__ y, Image image, Tiling tiling, Output output) {
   __shared__ union {
     struct {
       Operands operands;
@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(TILE_THREADS, Product::BLOCKS_PER_SM)
   __syncthreads();
   product.write(shared.sums);
   __syncthreads();
-  const Epilogue<i8, i32> epilogue{bias, z, y, output};
+  const Epilogue<i8, i32> epilogue{bias, channel_scales, z, y, output};
 #pragma unroll 1
   for (int channel = warp_number() * 4; channel < tile.channels;
        channel += TILE_THREADS / WARP * 4) {

@@ -30,6 +30,8 @@ SHAPES = {
     # More words than one table of taps holds.
     "deep": ((1, 120, 5, 5), 8, (3, 3), {"padding": 1, "z": True}),
     "groups": ((3, 24, 6, 7), 24, (2, 2), {"groups": 3, "activation": "sigmoid"}),
+    "per-channel": ((2, 8, 5, 8), 72, (1, 1), {"per_channel": True, "activation": "silu"}),
+    "per-channel-groups": ((3, 48, 6, 7), 24, (3, 3), {"per_channel": True, "groups": 3}),
     "groups-across-packs": ((2, 8, 6, 7), 12, (3, 1), {"groups": 2, "z": True}),
     "one-filter-a-group": ((2, 16, 17, 19), 4, (3, 3), {"groups": 4, "padding": 1, "z": True}),
     "template": ((1, 4, 42, 45), 4, (35, 34), {"flip": True, "padding": 1, "bias": "element"}),
@@ -39,6 +41,7 @@ UNPACKED_SHAPES = {
     "rgb": ((2, 3, 30, 22), 7, (5, 5), {"stride": 2, "padding": 2}),
     "1x1-odd-channels": ((3, 6, 4, 5), 9, (1, 1), {}),
     "1x1-odd-filters": ((2, 24, 4, 5), 70, (1, 1), {"groups": 2, "z": True}),
+    "per-channel-odd": ((2, 8, 4, 5), 14, (1, 1), {"per_channel": True, "groups": 2, "z": True}),
     "1x1-packed-first": ((1, 8, 2, 2), 130, (1, 1), {"bias": "element"}),
     "long-row": ((1, 1, 1, 4500), 2, (1, 5), {"z": True}),
     "many-filters": ((1, 2, 3, 3), 259, (2, 2), {}),

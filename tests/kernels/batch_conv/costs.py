@@ -19,12 +19,12 @@ ROWS = [
         "int8 conv 1x1 32x64x56x56",
         "batch_conv_bias",
         lambda dtype: convolution(dtype, side=1),
-        int8=Limits(operations=1, waits=1, instructions=160, sectors=1.24, occupancy=50),
+        int8=Limits(operations=1, waits=1, instructions=163, sectors=1.24, occupancy=50),
     ),
     Row(
         "int8 conv 3x3 32x64x56x56",
         "batch_conv_bias",
         lambda dtype: convolution(dtype, side=3),
-        int8=Limits(operations=2, waits=1, instructions=408, sectors=8.64, occupancy=50),
+        int8=Limits(operations=2, waits=1, instructions=410, sectors=8.64, occupancy=50),
     ),
 ]

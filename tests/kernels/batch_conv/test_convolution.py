@@ -44,6 +44,7 @@ def calls(draw, kinds=tuple(KINDS)):
         flip=draw(st.booleans()),
         bias=draw(st.sampled_from([None, "channel", "element"])),
         z=draw(st.booleans()),
+        per_channel=draw(st.booleans()),
         activation=draw(st.sampled_from(ACTIVATIONS)),
     )
 
@@ -65,7 +66,8 @@ def test_the_reference_matches_torch(call):
     )
     for term in (call[name] for name in ("bias", "z") if name in call):
         sums += torch.from_numpy(term[:, None, None] if term.ndim == 1 else term)
-    layers = torch.nn.Identity, torch.nn.ReLU, torch.nn.Hardswish, torch.nn.Sigmoid
+    nn = torch.nn
+    layers = nn.Identity, nn.ReLU, nn.Hardswish, nn.Sigmoid, nn.SiLU
     expected = layers[ACTIVATIONS.index(call["activation"])]()(sums).float().numpy()
     assert FLOAT_SUM[expected.dtype].mismatch(reference(OPERATOR, **call), expected) is None
 

@@ -51,6 +51,13 @@ def test_the_activation_sees_real_values(check_sums):
     check_sums([-8, -3, 0, 3, 8], [0, -3, 0, 9, 32], activation="h_swish", **scales)
 
 
+def test_silu_sees_real_values(check_sums):
+    scales = {"x_scale": 0.5, "out_scale": 0.03125}
+    check_sums(
+        [-400, -8, -2, 0, 2, 6, 400], [0, -2, -9, 0, 23, 91, 127], activation="silu", **scales
+    )
+
+
 def test_overflow_saturates_and_nan_is_zero(check_sums):
     scales = {"x_scale": 3e38, "z_scale": 3e38}
     check_sums([2, -2, 2], [127, -128, 0], z=[0, 0, -2], **scales)
@@ -150,6 +157,7 @@ def test_long_sums_stay_exact(backend, filters):
         ("relu", [np.nan, np.inf, 0, 0]),
         ("h_swish", [np.nan, np.inf, np.nan, -0.375]),
         ("sigmoid", [np.nan, 1, 0, 0.18242553]),
+        ("silu", [np.nan, np.inf, np.nan, -0.2736383]),
     ],
 )
 def test_floats_that_are_not_finite_pass_through(backend, activation, expected):

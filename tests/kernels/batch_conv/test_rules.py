@@ -68,6 +68,25 @@ REFUSED = [
     (PLAIN, {"z": int8(2, 4, 3, 4), "z_scale": 0.0}, "z_scale is 0.0"),
     (PLAIN, {"x_scale": 1e-20, "weight_scale": 1e-20}, "x_scale * weight_scale is 9.99"),
     (PLAIN, {"x_scale": 1e20, "weight_scale": 1e20}, "x_scale * weight_scale is 1.00"),
+    *(
+        (
+            PLAIN,
+            {"weight_scale": np.ones(shape)},
+            f"{shape}; it must be one number, or a sequence of 4",
+        )
+        for shape in ((0,), (1,), (8,), (2, 4), (4, 1))
+    ),
+    *(
+        (PLAIN, {"weight_scale": (1, 1, value, 0)}, f"weight_scale[2] is {value}; it must be a pos")
+        for value in (0.0, -1.0, 1e-39, 1e39, np.inf, np.nan)
+    ),
+    (
+        PLAIN,
+        {"x_scale": 1e20, "weight_scale": (1, 1e20, 1, 1)},
+        "x_scale * weight_scale[1] is 1.00",
+    ),
+    (PLAIN, {"x_scale": (1, 1, 1, 1)}, "x_scale is a sequence; it must be one number"),
+    (FLOAT, {"weight_scale": (1, 1, 1, 1)}, "weight_scale is a sequence; it must be left out"),
     *((PLAIN, {name: None}, f"{name} is missing") for name in SCALES),
     *(
         (PLAIN, {name: value}, f"{name} is {value}; it must be a positive normal float32")
