@@ -25,6 +25,8 @@ from opwire_kernels.tensors import Array
 PICK_RUN = 1 << 16  # bytes
 
 _ONE = np.float32(1)
+# What becomes of earlier sums. With Python's own bools, numba would compile a helper for each.
+_REPLACE, _ADD = np.False_, np.True_
 _weigh_one_channel, _weigh_three_channels, _weigh_four_channels = map(weigher, (1, 3, 4))
 
 
@@ -162,7 +164,7 @@ def _add_pixels(
     while done < length:
         run = min(inner - channel, length - done)
         first = data, dtype, offset + firsts[column] * inner + channel
-        band = inner, pointer(weights, column * taps), counts[column], scale, True
+        band = inner, pointer(weights, column * taps), counts[column], scale, _ADD
         weigh_runs(first, (pointer(sums, done), run, band))
         column, channel, done = column + 1, 0, done + run
 
@@ -199,7 +201,8 @@ def tiled(
             written += left * inner
             count = row_counts[row]
             if count > 0:
-                band = geometry.source.row, pointer(row_weights, row * row_taps), count, _ONE, False
+                weights = pointer(row_weights, row * row_taps)
+                band = geometry.source.row, weights, count, _ONE, _REPLACE
                 elements = pointer(source, 0), dtype, read + begin
                 weigh_runs(elements, (pointer(front, lanes * pitch), span, band))
                 lane_targets[lanes] = written
@@ -240,7 +243,7 @@ def _sum_along(
             pointer(front, (column - left) * stride),
             pointer(vectors, firsts[column] * stride),
         )
-        band = stride, pointer(weights, column * taps), counts[column], _ONE, False
+        band = stride, pointer(weights, column * taps), counts[column], _ONE, _REPLACE
         if inner == 1:
             _weigh_one_channel(sums, first, band)
         elif inner == 3:
