@@ -7,17 +7,21 @@ import threading
 import time
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 from grpc_health.v1.health import HealthServicer
 
 import opwire
 from opwire._wire import messages
-from opwire_server import _housekeeping
+from opwire_server import _housekeeping, _metrics
+from opwire_server._settings import flag
+from tests.inference.raw_client import RawClient
 from tests.support.servers import ServerProcess, wait_until
+from tests.tenancy import test_tls
 from tests.tenancy.devices import FaultyGpu, WatchedCpu
 from tests.tenancy.scraping import Scrape
-from tests.tenancy.team import replace_file, tenants_file
+from tests.tenancy.team import replace_file, tenants_file, token
 from tests.tenancy.test_faults import NOT_SERVING, SERVING, probes
 from tests.tenancy.wire import MIB, Wire, chunk, echo, outcome
 
@@ -182,6 +186,52 @@ def test_a_file_that_does_not_answer_holds_up_no_call(lab, monkeypatch):
     finally:
         proceed.set()
     wait_until(lambda: not broken_files())
+
+
+def test_the_event_loop_opens_no_file_while_it_serves(tmp_path):
+    statement = """
+import logging, sys
+def report(event, details):
+    waits = event.startswith(("open", "os.listdir", "os.scandir", "socket.get", "time.sleep"))
+    if waits and threading.current_thread() is threading.main_thread():
+        logging.error("the loop waited for %s %s", event, details)
+_pipeline.Pipeline.open = lambda self, open=_pipeline.Pipeline.open: (
+    open(self), sys.addaudithook(report)
+)
+"""
+    tenants = replace_file(tmp_path / "tenants.toml", tenants_file(ann=""))
+    files = {"tenants": tenants, **test_tls.install(tmp_path, test_tls.OURS.issue("gpu.test"))}
+    flags = [f"{flag(name)}={path}" for name, path in files.items()]
+    flags += [f"--{name}-listen=127.0.0.1:0" for name in ("inference", "health", "metrics")]
+    with broken_server(statement, *flags, "--log-level=debug") as server:
+        replace_file(tenants, tenants_file(bob=""))
+        test_tls.install(tmp_path, test_tls.THEIRS.issue("gpu.test"))
+        wait_until(lambda: server.log.count("reloaded") >= 2)
+        with test_tls.connect(server, test_tls.THEIRS, secret=token("bob")) as bob:
+            kept = bob.put(np.zeros(4 * MIB, np.uint8))
+            assert bob.pad(kept, [(0, 1)]).shape == (4 * MIB + 1,)
+            assert bob.info().tenant == "bob"
+            with pytest.raises(opwire.InvalidArgument):
+                bob.pad([1], [(2, 0)], mode="reflect")
+        trust = grpc.ssl_channel_credentials(test_tls.THEIRS.cert)
+        with RawClient(server.ready["inference_listen"], token("bob"), trust, "gpu.test") as raw:
+            assert raw.call("ModelMetadata", name="pad").name == "pad"
+            assert raw.infer("pad", x=np.ones(1, np.uint8), pad_width=[[1, 0]])
+        assert Scrape(server.ready["metrics_listen"]).total("opwire_calls_total")
+        assert [line["message"] for line in server.records if "waited" in line["message"]] == []
+
+
+def test_a_scrape_that_is_held_up_holds_up_no_call(lab, monkeypatch):
+    lab.start(metrics_listen="127.0.0.1:0")
+    scraping, proceed = threading.Event(), threading.Event()
+    monkeypatch.setattr(_metrics, "dropped_lines", lambda: scraping.set() or proceed.wait())
+    scrape = lab.pool.submit(Scrape, lab.server.addresses["metrics_listen"])
+    try:
+        assert scraping.wait(30)
+        assert outcome(small_call(lab.wire("ann"))) == "OK"
+    finally:
+        proceed.set()
+    assert scrape.result().total("opwire_ready")
 
 
 def nest_deeply(path):

@@ -1,3 +1,6 @@
+import threading
+import time
+
 import numpy as np
 import pytest
 
@@ -45,6 +48,29 @@ def test_a_call_shows_what_it_has_used_before_it_ends(lab, scrape):
     assert unread.outcome() == "OK"
     wait_until(lambda: scrape().total("opwire_calls_total"))
     assert used() == before
+
+
+def test_device_time_shows_while_the_operator_is_still_running(lab, scrape):
+    def used():
+        return scrape().total("opwire_device_seconds_total", tenant="ann", operator="pad")
+
+    def endless(plan, inputs, checkpoint, *rest):
+        while not finish.wait(0.005):
+            checkpoint()
+        return queue(plan, inputs, checkpoint, *rest)
+
+    engine, finish = lab.server.pipeline.engine, threading.Event()
+    queue, engine.queue = engine.queue, endless
+    start = time.monotonic()
+    call = lab.pool.submit(lab.client("ann").pad, [1], [(1, 0)])
+    try:
+        early = wait_until(used)
+        wait_until(lambda: used() > early)
+    finally:
+        finish.set()
+    assert call.result().tolist() == [0, 1]
+    wait_until(lambda: scrape().total("opwire_calls_total"))
+    assert early < used() < time.monotonic() - start
 
 
 def test_gauges_follow_the_ledger_back_to_zero(lab, scrape):

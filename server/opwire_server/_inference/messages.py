@@ -19,6 +19,8 @@ SERVICE = "inference.GRPCInferenceService"
 MAX_DECODED_BYTES = 4 << 20
 _RAW_OUTPUT_FIELD, _RAW_INPUT_FIELD = 6, 7
 _NOT_A_REQUEST = "the request is not a message of the Open Inference Protocol"
+# Read at import, so that no call waits for the disk.
+_DESCRIPTORS = resources.files(__package__).joinpath("descriptors.binpb").read_bytes()
 
 
 @functools.cache
@@ -57,8 +59,7 @@ def serialize_response(
 
 @functools.cache
 def _pool() -> descriptor_pool.DescriptorPool:
-    serialized = resources.files(__package__).joinpath("descriptors.binpb").read_bytes()
     pool = descriptor_pool.DescriptorPool()
-    for file in descriptor_pb2.FileDescriptorSet.FromString(serialized).file:
+    for file in descriptor_pb2.FileDescriptorSet.FromString(_DESCRIPTORS).file:
         pool.Add(file)
     return pool
