@@ -4,12 +4,21 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 from tests.support.servers import ROOT, ServerProcess
 
 PINS = (ROOT / "constraints.txt").read_text().splitlines()
 MAIN_JOB = Path(__file__).with_name("main_job.py")
+
+
+def oldest_versions(*extras):
+    """Pins at the declared floors. An extra's floor replaces the client's."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    groups = project["dependencies"], *map(project["optional-dependencies"].get, extras)
+    floors = dict(each.split(">=") for group in groups for each in group if "[" not in each)
+    return [f"{name}=={floor}" for name, floor in floors.items()]
 
 
 class Environment:

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.packaging.environments import Environment
+from tests.packaging.environments import PINS, Environment, oldest_versions
 from tests.support.servers import ROOT
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(1200)]
@@ -48,14 +48,27 @@ def check_versions(environment, wanted, other):
         assert json.loads(done.stdout) == {"NVRTC": wanted, "headers": wanted, "cuBLAS": wanted}
 
 
-def test_cuda_comes_in_the_version_that_cupy_was_built_for(environment, wheel):
-    check_versions(environment, 12, other=13)
+def check_compiles(environment):
     # sm_90 has the most code of its own.
     precompile = [ROOT / "tools/precompile.py", "cuda", "--architectures", "90"]
     done = environment.run("env", "OPWIRE_CACHE_DIR=cache", environment.python, *precompile)
     assert done.returncode == 0, done.stderr
     assert any(environment.folder.glob("cache/cubin/*.cubin"))
 
+
+def test_cuda_comes_in_the_version_that_cupy_was_built_for(environment, wheel):
+    check_versions(environment, 12, other=13)
+    check_compiles(environment)
+
     environment.install(f"{wheel}[cuda13]")  # Of two builds of CuPy, the later one counts.
     assert environment.versions().keys() >= {"cupy-cuda12x", "cupy-cuda13x"}
     check_versions(environment, 13, other=12)
+
+
+def test_the_kernels_compile_with_the_oldest_cuda_that_is_allowed(wheel, tmp_path):
+    oldest = [pin for pin in oldest_versions("cuda12") if pin.startswith(("cupy", "nvidia"))]
+    others = [pin for pin in PINS if not pin.startswith(("cupy", "nvidia"))]
+    environment = Environment(tmp_path / "venv", f"{wheel}[cuda12]", pins=oldest + others)
+    check_versions(environment, 12, other=12)
+    check_compiles(environment)
+    shutil.rmtree(environment.folder)

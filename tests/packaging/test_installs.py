@@ -1,16 +1,27 @@
 """opwire as users install it: in environments of its own, away from the checkout."""
 
+import json
 import re
 import shutil
 import sys
-import tomllib
 
+import grpc
+import numpy as np
 import pytest
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
 
-from tests.packaging.environments import PINS, Environment
-from tests.support.servers import ROOT
+from opwire._wire.framing import SERVICE
+from tests.inference.raw_client import RawClient
+from tests.packaging.environments import PINS, Environment, oldest_versions
+from tests.support.servers import ROOT, ServerProcess
+from tests.tenancy.scraping import Scrape
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(1200)]
+needs_the_oldest_python = pytest.mark.skipif(
+    sys.version_info >= (3, 12), reason="the oldest NumPy needs Python 3.11"
+)
 
 
 @pytest.fixture(scope="module")
@@ -57,11 +68,35 @@ def test_mypy_sees_the_signatures_of_an_installed_client(plain):
     ]
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 12), reason="the oldest NumPy needs Python 3.11")
+@needs_the_oldest_python
 def test_the_client_works_with_the_oldest_versions_that_it_allows(wheel, place, cpu_server):
-    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    oldest = [requirement.replace(">=", "==") for requirement in required]
-    Environment(place / "venv", wheel, pins=oldest).check_client(cpu_server.address)
+    Environment(place / "venv", wheel, pins=oldest_versions()).check_client(cpu_server.address)
+
+
+@needs_the_oldest_python
+def test_every_port_works_with_the_oldest_versions_that_the_server_allows(wheel, place):
+    environment = Environment(place / "venv", f"{wheel}[server]", pins=oldest_versions("server"))
+    become = ["-c", "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"]
+    program = environment.folder / "bin/opwire-server"
+    ports = [f"--{name}-listen=127.0.0.1:0" for name in ("inference", "health", "metrics")]
+    variables = {"PYTHONPATH": "", "OPWIRE_CACHE_DIR": str(place / "oldest-cache")}
+    for _ in "compiles", "loads from the cache":
+        with ServerProcess(program, *ports, command=become, **variables) as server:
+            environment.check_client(server.address)
+            check_other_ports(environment, server)
+            server.process.terminate()
+            assert server.process.wait(60) == 0
+            assert {json.loads(line)["level"] for line in server.log.splitlines()} == {"info"}
+
+
+def check_other_ports(environment, server):
+    with RawClient(server.ready["inference_listen"]) as client:
+        (padded,) = client.infer("pad", x=np.ones(1, np.uint8), pad_width=[[1, 0]]).values()
+    assert padded.tolist() == [0, 1]
+    assert environment.run("bin/opwire", "health", server.ready["health_listen"]).returncode == 0
+    assert Scrape(server.ready["metrics_listen"]).total("opwire_calls_total", code="OK")
+    with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        assert ProtoReflectionDescriptorDatabase(channel).FindFileContainingSymbol(SERVICE).service
 
 
 def test_a_wheel_runs_the_main_job(wheel, place):
