@@ -24,6 +24,14 @@ import opwire_server
 assert opwire_server.__file__.startswith({tree!r}), opwire_server.__file__
 import tests.support.quick_server
 """
+# Nothing that the released server does not know may be dropped in silence.
+_ASK_FOR_MORE = """
+import sys, numpy, opwire, pytest
+x, weight = numpy.ones((1, 1, 1, 1), "int8"), numpy.ones((1, 2, 1, 1, 1), "int8")
+for new in ({"weight_scale": [1, 2]}, {"weight_scale": 1, "activation": "silu"}):
+    with opwire.Client(sys.argv[1]) as client, pytest.raises(opwire.Unimplemented, match="newer"):
+        client.batch_conv_bias(x, weight, x_scale=1, out_scale=1, **new)
+"""
 _REFUSALS = {
     "argument, unary": ("InvalidArgument", "BAD_ARGUMENT"),
     "argument, streamed": ("InvalidArgument", "BAD_ARGUMENT"),
@@ -74,6 +82,7 @@ def test_either_side_may_be_the_released_one(tmp_path):
         expected = outcomes(released, old_server)
         for name, (kind, reason) in _REFUSALS.items():
             assert expected[f"Client: errors: {name}"] == [kind, reason, True]
+        python_with_client(ROOT, "-c", _ASK_FOR_MORE, old_server)
         for client, server in (released, new_server), (ROOT, old_server):
             assert_same(outcomes(client, server), expected)
             assert "deform_conv2d" in python_with_client(client, "-m", "opwire", "status", server)

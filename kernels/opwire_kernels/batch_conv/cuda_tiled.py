@@ -24,7 +24,7 @@ _PACKING_BLOCK_BYTES = _PACKING_BLOCK_ITEMS * 2 * VECTOR_BYTES  # Read and writt
 
 _PACK = 4  # Channels in a word.
 _MIN_CHANNELS = 5  # Fewer are one thread's share in `direct`, and would leave a tile all but empty.
-_MAX_DEPTH = 1 << 16  # words; `direct` can share a longer sum among blocks
+_MAX_DEPTH = 32_000  # words. A block cannot pause, so longer sums are left to `direct`.
 _MAX_POSITION = 2**31 - 1
 _MAX_SMALL_WINDOW = 32  # The filter's height plus its width.
 # Every tile of channels packs the image again. With more channels, one packed copy is cheaper.

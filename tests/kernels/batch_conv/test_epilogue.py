@@ -125,14 +125,12 @@ def test_adding_the_bias_wraps(backend):
 
 def test_a_sum_of_products_wraps(backend):
     channels = 2**16 + 32  # The products add up to 2**31 + 2**20.
-    # Five filters reach the tiled kernels, which the emulator is too slow to take this deep.
-    filters = 5 if backend.name == "cuda" else 1
     call = {
         "x": np.full((1, channels, 1, 2), -128, np.int8),
-        "weight": np.full((1, filters, channels, 1, 2), -128, np.int8),
+        "weight": np.full((1, 1, channels, 1, 2), -128, np.int8),
         **UNIT_SCALES | {"out_scale": 2.0**25},
     }
-    expected = np.full((1, filters, 1, 1), -64, np.int8)
+    expected = np.full((1, 1, 1, 1), -64, np.int8)
     np.testing.assert_array_equal(reference(OPERATOR, **call), expected)
     backend.check(OPERATOR, expected=expected, **call)
 

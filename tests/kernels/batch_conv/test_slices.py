@@ -102,6 +102,8 @@ def test_work_counts_what_a_weight_costs_however_few_pixels_it_meets():
         (FLOAT32, (1, 1, 8, 8), (1, 1, 1, 4096, 4096), {"stride": 4096, "padding": 6000}),
         (FLOAT32, (1, 2**32, 1, 1), (1, 1, 2**32, 1, 1), {}),
         (FLOAT32, (1, 1, 9000, 9000), (1, 1, 1, 400, 400), {}),  # No room for partial sums.
+        (INT8, (1, 2**18, 8, 8), (1, 8, 2**18, 1, 1), {}),  # Too deep for a tile.
+        (INT8, (1, 128_000, 8, 8), (1, 8, 128_000, 1, 1), {}),
     ],
 )
 def test_no_launch_and_no_gpu_thread_is_long(dtype, x, weight, parameters, workspace_limit):
@@ -120,7 +122,7 @@ def test_no_launch_and_no_gpu_thread_is_long(dtype, x, weight, parameters, works
     with contextlib.suppress(CutOffError):
         engine.queue(plan, inputs, checkpoint, [])
     gpu.checkpoint()
-    assert 0 < gpu.most.thread_work <= 2**20 + 2**10
+    assert 0 < gpu.most.thread_work <= 2**20
     assert gpu.most.slices <= 1
 
 
