@@ -2,12 +2,17 @@
 
 import contextlib
 import multiprocessing
+import os
 import signal
+import threading
 import time
 from dataclasses import dataclass
 
+import numpy as np
+
 from opwire_kernels.algorithms import Options
 from opwire_kernels.engine import Engine
+from opwire_kernels.errors import NoAlgorithmError
 from tests.stress.counting_gpu import CountingGpu, CutOffError
 
 HUNG_SECONDS = 3  # A hold is not measured beyond this.
@@ -23,7 +28,11 @@ class Timing:
 def plans(engine, call):
     """One for each algorithm that accepts the call."""
     inputs, parameters = call.split()
-    for name in engine.plan(call.operator, inputs, parameters, Options()).usable_algorithms:
+    try:
+        names = engine.plan(call.operator, inputs, parameters, Options()).usable_algorithms
+    except NoAlgorithmError:
+        return
+    for name in names:
         yield engine.plan(call.operator, inputs, parameters, Options(algorithm=name))
 
 
@@ -45,23 +54,30 @@ def time_on_cpu(engine, plan, inputs, most_seconds):
 
 
 def _time(engine, plan, inputs, most_seconds, sender):
-    start, holds = time.process_time(), []
-    resumed = time.thread_time()
+    clock = time.pthread_getcpuclockid(threading.get_ident())
+    times = [time.clock_gettime(clock)]
+
+    def report():
+        sender.send(Timing(max(np.diff(times)), times[-1] - times[0]))
+        os._exit(0)
 
     def checkpoint():
-        nonlocal resumed
-        holds.append(time.thread_time() - resumed)
-        if time.process_time() - start > most_seconds:
-            raise CutOffError
+        times.append(time.clock_gettime(clock))
+        if times[-1] - times[0] > most_seconds:
+            report()
         signal.setitimer(signal.ITIMER_PROF, HUNG_SECONDS)
-        resumed = time.thread_time()
 
-    with contextlib.suppress(CutOffError):
-        checkpoint()
-        results = engine.queue(plan, inputs, checkpoint, [])
-        checkpoint()
-        del results
-    sender.send(Timing(max(holds), time.process_time() - start))
+    def watch():
+        while True:
+            time.sleep(0.001)
+            checkpoint()
+
+    checkpoint()
+    if plan.algorithm is None:  # A reference has a thread of its own, and can hold only the GIL.
+        threading.Thread(target=watch, daemon=True).start()
+    _results = engine.queue(plan, inputs, checkpoint, [])  # A server frees them later.
+    checkpoint()
+    report()
 
 
 def count_on_gpu(call):

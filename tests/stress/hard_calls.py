@@ -1,0 +1,107 @@
+"""Loads that are hard to share a server with, for `holds.measure`."""
+
+import itertools
+
+import numpy as np
+
+import opwire
+from opwire_kernels.tensors import FLOAT32, INT8, spec
+from opwire_server._limits import Limits
+from tests.stress.odd_calls import OddCall
+
+
+def single(odd, algorithm=None):
+    """Its inputs and results stay on the server, so that the device is kept busy."""
+
+    def load(client):
+        stored = {name: x if x is None else client.put(x) for name, x in odd.arrays().items()}
+        arguments = {**odd.arguments, **stored}
+        options = {"algorithm": {odd.operator: algorithm}} if algorithm else {}
+
+        def call(client):
+            graph = client.with_options(**options).graph()
+            values = getattr(graph, odd.operator)(**arguments)
+            _run_and_free(graph, values if isinstance(values, tuple) else [values])
+
+        return call
+
+    return load
+
+
+def _run_and_free(graph, values):
+    for result in graph.run([opwire.keep(value) for value in values]):
+        result.free()
+
+
+def _floats(**shapes):
+    return {name: spec(shape, FLOAT32) for name, shape in shapes.items()}
+
+
+def _huge_filter(client):
+    """Two bytes of input make a filter of 256 MiB."""
+
+    def call(client):
+        graph, side = client.graph(), 1 << 14
+        weight = graph.pad(np.ones((1,) * 5, INT8), [(0, 0)] * 3 + [(0, side - 1)] * 2)
+        window = {"stride": side, "padding": side // 2}
+        scales = {"x_scale": 1, "weight_scale": 1, "out_scale": 1}
+        graph.run(graph.batch_conv_bias(np.ones((1,) * 4, INT8), weight, **window, **scales))
+
+    return call
+
+
+def _longest_graph(client):
+    """Each is a new program, so the server plans every node of it."""
+    sides = itertools.count(8)
+
+    def call(client):
+        graph, x, first = client.graph(), np.ones((1, 1, 8, 8), FLOAT32), next(sides)
+        for number in range(Limits.nodes):
+            x = graph.resize(x, (first, 8 + number % 100), mode="cubic")
+        graph.run(x)
+
+    return call
+
+
+def _longest_plan(client):
+    """Only planned, and so again and again. Each node has a shape of its own."""
+    widths = itertools.count(1)
+
+    def call(client):
+        graph, one = client.graph(), np.ones((1, 1, 1, 1), FLOAT32)
+        x = graph.pad(one, [(0, 0)] * 3 + [(0, next(widths))])
+        for _ in range(Limits.nodes // 3):
+            x = graph.pad(x, [(0, 0)] * 3 + [(0, 7)])
+            offset = graph.pad(x, [(0, 0), (0, 1), (0, 0), (0, 0)])
+            x, _, _ = graph.deform_conv2d_backward_data(x, one, offset, None, x)
+        graph.plan(x)
+
+    return call
+
+
+def loads(short):
+    """By name. A call that could not be cut would outlast the load, in those of the short form."""
+    layer = _floats(x=(2, 256, 64, 64), weight=(256, 256, 3, 3), offset=(2, 18, 64, 64))
+    denormal = OddCall("deform_conv2d", {**layer, "padding": 1}, "denormal")
+    found = {"a layer of denormal values": single(denormal), "the longest graph": _longest_graph}
+    if short:
+        return found
+    wide = _floats(x=(1, 1, 8, 8), weight=(1, 1, 1, 4096, 4096))
+    taps = _floats(x=(1, 1, 1, 1), weight=(1, 1, 2048, 2048), offset=(1, 2 << 22, 1, 1))
+    taps |= {**_floats(grad=(1, 1, 1, 1)), "stride": 2, "padding": 1024}
+    empty = _floats(x=(0, 8192, 1, 1), offset=(0, 2, 1, 1), grad=(0, 16384, 1, 1))
+    ranks = {**_floats(x=(8, 1, 1, 1, 1, 1, 1)), "pad_width": [(0, 0)] * 2 + [(10, 10)] * 5}
+    calls = (
+        OddCall("batch_conv_bias", {**wide, "stride": 4096, "padding": 6000}),
+        OddCall("deform_conv2d_backward_data", taps),
+        OddCall("deform_conv2d_backward_filter", {**empty, "weight_shape": (16384, 8192, 1, 1)}),
+        OddCall("pad", {**ranks, "mode": "replicate"}),
+    )
+    reference = OddCall("resize", {**_floats(x=(1, 3, 512, 512)), "size": 1024, "mode": "cubic"})
+    return {
+        **found,
+        **{str(call): single(call) for call in calls},
+        "a reference": single(reference, "naive"),
+        "a huge filter": _huge_filter,
+        "the longest plan": _longest_plan,
+    }
