@@ -80,12 +80,16 @@ def _longest_plan(client):
 
 
 def loads(short):
-    """By name. A call that could not be cut would outlast the load, in those of the short form."""
+    """By name."""
     layer = _floats(x=(2, 256, 64, 64), weight=(256, 256, 3, 3), offset=(2, 18, 64, 64))
     denormal = OddCall("deform_conv2d", {**layer, "padding": 1}, "denormal")
-    found = {"a layer of denormal values": single(denormal), "the longest graph": _longest_graph}
+    few = {
+        "a layer of denormal values": single(denormal),
+        "a huge filter": _huge_filter,
+        "the longest graph": _longest_graph,
+    }
     if short:
-        return found
+        return few
     wide = _floats(x=(1, 1, 8, 8), weight=(1, 1, 1, 4096, 4096))
     taps = _floats(x=(1, 1, 1, 1), weight=(1, 1, 2048, 2048), offset=(1, 2 << 22, 1, 1))
     taps |= {**_floats(grad=(1, 1, 1, 1)), "stride": 2, "padding": 1024}
@@ -99,9 +103,8 @@ def loads(short):
     )
     reference = OddCall("resize", {**_floats(x=(1, 3, 512, 512)), "size": 1024, "mode": "cubic"})
     return {
-        **found,
+        **few,
         **{str(call): single(call) for call in calls},
         "a reference": single(reference, "naive"),
-        "a huge filter": _huge_filter,
         "the longest plan": _longest_plan,
     }

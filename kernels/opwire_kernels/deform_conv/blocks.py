@@ -29,6 +29,9 @@ class Sizes(NamedTuple):
 def blocks(whole: Sizes, most_cost: int) -> Iterator[tuple[slice, slice, slice, slice]]:
     """The range of each size in each block. The blocks of one sum come in a row, in order."""
     step = _block(whole, most_cost)
+    if step == whole:  # As nearly always, and then Python's time matters.
+        yield slice(0, whole.batch), slice(0, whole.m), slice(0, whole.n), slice(0, whole.k)
+        return
     for batch in _ranges(whole.batch, step.batch):
         for m in _ranges(whole.m, step.m):
             for n in _ranges(whole.n, step.n):

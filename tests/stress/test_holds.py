@@ -1,0 +1,53 @@
+"""The `holds` trial fails when it should."""
+
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from opwire_kernels.devices.cpu import CpuRun
+from opwire_kernels.devices.gpu import GpuRun
+from opwire_kernels.tensors import FLOAT32, spec
+from tests.stress import hold_search, holds
+from tests.stress.harness import Report
+from tests.stress.odd_calls import OddCall
+from tests.support.servers import running
+from tests.tenancy.team import replace_file, tenants_file
+
+
+def layer(batch):
+    shapes = {"x": (batch, 256, 64, 64), "weight": (512, 256, 5, 5), "offset": (batch, 50, 64, 64)}
+    tensors = {name: spec(shape, FLOAT32) for name, shape in shapes.items()}
+    return OddCall("deform_conv2d", {**tensors, "padding": 2})
+
+
+def search_without_pauses():
+    CpuRun.pause_if_due = GpuRun.account = lambda *_: None
+    return [*hold_search.finds_on_cpu(layer(4)), *hold_search.finds_on_gpu(layer(4096))]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads another thread's clock")
+def test_the_search_reports_calls_that_never_pause():
+    report = Report("")
+    with holds.other_process() as process:
+        holds.judge_search(report, process.submit(search_without_pauses).result())
+    assert any(hold_search.HOLD in failure for failure in report.failures)
+    assert any("launches between checkpoints" in failure for failure in report.failures)
+
+
+def test_a_call_that_holds_a_server_is_reported(tmp_path):
+    def load(client):
+        return lambda client: client.cast(np.ones(1), "float32")
+
+    def queue_and_hold(plan, *arguments):
+        time.sleep(holds.SECONDS if plan.operator.name == "cast" else 0)
+        return queue(plan, *arguments)
+
+    report, file = Report(""), replace_file(tmp_path / "tenants", tenants_file(ann="", bob=""))
+    with running(tenants=file) as server, holds.other_process() as process:
+        queue, server.pipeline.engine.queue = server.pipeline.engine.queue, queue_and_hold
+        holds.judge_waits(report, [holds.measure(server, process, "it", load)], timed=True)
+    stopped, slow = report.failures
+    assert stopped == "small calls stopped beside it"
+    assert slow.startswith("a small call took")
