@@ -37,6 +37,7 @@ def streamed(
             upload.start(_Meter(progress, program.input_bytes + go_ahead.result_bytes))
             response = _next_part(replies, "header").header
             arrays = _allocate(response)
+            upload.meter.correct_total(program.input_bytes + sum(each.nbytes for each in arrays))
             _fill(arrays, _chunks(replies), upload.meter)
             return response.outputs, arrays
     except Exception:
@@ -53,6 +54,12 @@ class _Meter:
         self._progress = progress
         self._done = 0
         self._lock = threading.Lock()  # gRPC uploads from a thread of its own.
+
+    def correct_total(self, total: int) -> None:
+        """A plug-in's results may be shorter than the server planned."""
+        if total != self.total:
+            self.total = total
+            self.add(0)
 
     def add(self, count: int) -> None:
         if self._progress is not None:

@@ -44,7 +44,7 @@ class Step:
         given = {name: value for name, value in inputs.items() if value is not None}
         step = Step(operator, node, given, outputs, number, graph)
         try:
-            parameters.encode(arguments, getattr(node, operator))
+            parameters.encode(operator, arguments, node)
         except parameters.ParameterError as error:
             raise InvalidArgument(f"{step}: {error}") from None
         options.apply(node, operator)

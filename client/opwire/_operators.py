@@ -1,10 +1,14 @@
 """The operators' methods, written once for the clients and the graphs."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
 
 from numpy.typing import ArrayLike, DTypeLike
+
+from opwire._errors import InvalidArgument
+from opwire._wire.parameters import OPERATORS, brief, integer
 
 Pair: TypeAlias = int | Sequence[int]
 PadWidths: TypeAlias = Sequence[Sequence[int]]
@@ -14,6 +18,8 @@ ResizeMode: TypeAlias = Literal[
 ]
 Layout: TypeAlias = Literal["NCHW", "NHWC", "NCHW4", "NCHW44", "NCHW88", "NHWCD4"]
 Activation: TypeAlias = Literal["identity", "relu", "h_swish", "sigmoid", "silu"]
+
+_MAX_OUTPUTS = 1024
 
 Input = TypeVar("Input")
 Result = TypeVar("Result")
@@ -209,3 +215,40 @@ class Operators(ABC, Generic[Input, Result, ThreeResults]):
     def relayout(self, x: Input, source: Layout, target: Layout) -> Result:
         """The same batch of images, stored in another layout."""
         return self._one("relayout", {"x": x}, source=source, target=target)
+
+    @overload
+    def call(
+        self, name: str, /, *tensors: Input | None, outputs: Literal[1] = 1, **parameters: Any
+    ) -> Result: ...
+    @overload
+    def call(
+        self, name: str, /, *tensors: Input | None, outputs: int, **parameters: Any
+    ) -> Any: ...
+    def call(
+        self, name: str, /, *tensors: Input | None, outputs: int = 1, **parameters: Any
+    ) -> Any:
+        """Runs a plug-in: an operator that the server was started with, such as "acme.nms".
+
+        Tensors go by position, with None for an optional one. Parameters go by keyword. For an
+        operator with several results, `outputs` says how many, and they come as a tuple.
+        """
+        _check_plugin_name(name)
+        inputs = {f"#{position}": tensor for position, tensor in enumerate(tensors)}
+        return self._apply(name, inputs, parameters, _output_count(name, outputs))
+
+
+def _check_plugin_name(name: object) -> None:
+    if isinstance(name, str) and name in OPERATORS:
+        raise InvalidArgument(f"{name} is built in, and has a method of its own: use .{name}(...)")
+    if not isinstance(name, str) or "." not in name or not name.isprintable():
+        raise InvalidArgument(
+            f"name is {brief(name)}; a plug-in's name has a dot, as in 'acme.nms'. "
+            "info() lists those of the server"
+        )
+
+
+def _output_count(name: str, outputs: Any) -> int:
+    with contextlib.suppress(TypeError, OverflowError):
+        if 1 <= integer(outputs) <= _MAX_OUTPUTS:
+            return integer(outputs)
+    raise InvalidArgument(f"{name}: outputs is {brief(outputs)}; it must be 1 to {_MAX_OUTPUTS}")

@@ -74,7 +74,8 @@ def _byte_count(value: Any) -> int:
 
 
 def _algorithms(value: Any) -> dict[str, str]:
-    _require(isinstance(value, Mapping) and set(value) <= set(parameters.OPERATORS))
+    _require(isinstance(value, Mapping) and all(isinstance(name, str) for name in value))
+    _require(all(name in parameters.OPERATORS or "." in name for name in value))
     _require(all(isinstance(name, str) for name in value.values()))
     return dict(value)
 

@@ -48,7 +48,7 @@ class Algorithm:
     # (CpuRun or GpuRun, problem, *inputs, *outputs, *workspace). It writes every output element.
     # Tensors are dense and 16-byte aligned; outputs and workspace hold garbage. The batch is never
     # empty.
-    run: Callable[..., None]
+    run: Callable[..., object]
     # Whether the same call on the same server always gives the same bits.
     deterministic: bool
     # Why it cannot serve a problem, to follow its name ("needs a 1x1 filter"), or None if it can.

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias
 
@@ -13,6 +13,8 @@ from opwire_kernels.devices.base import Check, Device, Tensor
 from opwire_kernels.devices.turns import Pace
 from opwire_kernels.errors import NoAlgorithmError, RejectedError
 from opwire_kernels.operators import Operator, Problem
+from opwire_kernels.plugins import running
+from opwire_kernels.plugins.definition import Plugin, PluginProblem
 from opwire_kernels.tensors import Array, TensorSpec
 
 # Runs a function on another thread while other calls have the device, and returns its result. The
@@ -49,11 +51,17 @@ class _Candidate:
 
 class Engine(Generic[Tensor]):
     def __init__(
-        self, device: Device[Tensor], workspace_budget: int = DEFAULT_WORKSPACE_BUDGET
+        self,
+        device: Device[Tensor],
+        workspace_budget: int = DEFAULT_WORKSPACE_BUDGET,
+        plugins: Iterable[Plugin] = (),
     ) -> None:
         self.device = device
-        self.operators = families.operators()
+        self.operators = dict(families.operators())
         self.algorithms = dict(families.algorithms(device.kind))
+        for plugin in plugins:
+            self.operators[plugin.name] = plugin
+            self.algorithms[plugin.name] = (running.algorithm(plugin),)
         # (operator, algorithm) -> how it failed its check at start-up
         self.withdrawn: dict[tuple[str, str], str] = {}
         self._workspace_budget = workspace_budget
@@ -69,12 +77,14 @@ class Engine(Generic[Tensor]):
         operator = self.operators[name]
         problem = operator.problem(inputs, parameters)
         target = self._target(options)
-        empty = any(tensor is not None and tensor.size == 0 for tensor in inputs)
+        built_in = not isinstance(operator, Plugin)
+        empty = built_in and any(tensor is not None and tensor.size == 0 for tensor in inputs)
         candidates = {
             algorithm.name: self._consider(name, algorithm, problem, target, options, empty=empty)
             for algorithm in self.algorithms[name]
         }
-        candidates[naive.NAME] = _consider_reference(problem, inputs, options)
+        if built_in:
+            candidates[naive.NAME] = _consider_reference(problem, inputs, options)
         chosen = _choose(candidates, options.algorithm)
         usable = tuple(name for name, found in candidates.items() if found.objection is None)
         tensors = filter(None, (*inputs, *problem.outputs))
@@ -105,9 +115,14 @@ class Engine(Generic[Tensor]):
 
         `checkpoint` is called between slices of a long operator. It may block while others use the
         device, or raise to abandon the call. The results count only once the caller has made the
-        checks that this adds to the list. The reference cannot pause, so it goes to `aside`.
+        checks that this adds to the list. References and plug-ins cannot pause, so they go to
+        `aside`.
         """
         device = self.device
+        if isinstance(plan.problem, PluginProblem):
+            body = functools.partial(running.run, device, plan.problem, inputs)
+            with device.running(plan.target, checkpoint, plan.pace):  # It notes the expected time.
+                return aside(body) if aside else body(None)
         if plan.algorithm is None and not plan.empty:
             reference = functools.partial(naive.run, device, plan.operator, plan.problem, inputs)
             return aside(reference) if aside else reference(None)

@@ -6,7 +6,14 @@ class KernelError(Exception):
 
 
 class RejectedError(KernelError):
-    """A call breaks a rule. The text names the argument; callers add the operator."""
+    """A call breaks a rule. The caller gets the text as `InvalidArgument`.
+
+    The text should name the argument, what came and what is needed. The server adds the operator.
+    """
+
+
+class PluginError(KernelError):
+    """A plug-in cannot be loaded, has raised, or has returned the wrong thing."""
 
 
 class NoAlgorithmError(KernelError):

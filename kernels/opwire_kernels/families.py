@@ -1,4 +1,4 @@
-"""Finds the operator families: every sub-package but `devices` is one."""
+"""Finds the operator families: every sub-package but `devices` and `plugins` is one."""
 
 import functools
 import importlib
@@ -34,5 +34,5 @@ def _modules(suffix: str) -> list[ModuleType]:
     return [
         importlib.import_module(f"opwire_kernels.{found.name}{suffix}")
         for found in pkgutil.iter_modules(opwire_kernels.__path__)
-        if found.ispkg and found.name != "devices"
+        if found.ispkg and found.name not in ("devices", "plugins")
     ]

@@ -1,12 +1,12 @@
 """The NumPy reference as an algorithm: it runs on the host, when pinned, on small inputs."""
 
-import sys
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
 from opwire_kernels.devices.base import Device
 from opwire_kernels.operators import Operator, Problem
+from opwire_kernels.stopping import stoppable
 from opwire_kernels.tensors import TensorSpec
 
 NAME = "naive"
@@ -36,19 +36,11 @@ def run(
     inputs: Sequence[Any],
     raise_if_unwanted: Callable[[], None] | None,
 ) -> tuple[Any, ...]:
-    """References have no checkpoints, so `raise_if_unwanted` is called before each line of one."""
-
-    def trace(frame: FrameType, event: str, argument: Any) -> Any:
-        if raise_if_unwanted and frame.f_globals.get("__name__", "").endswith(".reference"):
-            raise_if_unwanted()
-            return sys.gettrace()  # This function. Its name would make a cycle that holds the job.
-        return None
-
     arrays = [None if tensor is None else device.to_host(tensor) for tensor in inputs]
-    earlier = sys.gettrace()
-    sys.settrace(trace if raise_if_unwanted else earlier)
-    try:
+    with stoppable(raise_if_unwanted, _is_in_a_reference):
         results = operator.expected(problem, arrays)
-    finally:
-        sys.settrace(earlier)
     return tuple(map(device.from_host, results))
+
+
+def _is_in_a_reference(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).endswith(".reference")

@@ -32,6 +32,11 @@ class Problem(ABC):
     def tolerance(self) -> Tolerance: ...
 
     @property
+    def bounded_outputs(self) -> frozenset[int]:
+        """Positions of the results whose first axis may turn out shorter than planned."""
+        return frozenset()
+
+    @property
     def reference_extra_bytes(self) -> int:
         """Memory that the reference needs beyond a few wide copies of its inputs and results."""
         return 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -42,26 +43,53 @@ class Shaped(Protocol):
     def dtype(self) -> DType: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class TensorSpec:
+    """A tensor without its data.
+
+    Attributes:
+        shape: A tuple of lengths. A list is taken too.
+        dtype: A NumPy dtype. Anything that `numpy.dtype` understands is taken too.
+    """
+
     shape: Shape
     dtype: DType
 
+    def __init__(self, shape: int | Sequence[int], dtype: DTypeLike) -> None:
+        fields = vars(self)  # It is frozen.
+        fields["shape"] = (shape,) if isinstance(shape, int) else tuple(shape)
+        fields["dtype"] = np.dtype(dtype)
+
     @staticmethod
     def of(tensor: Shaped) -> TensorSpec:
-        return TensorSpec(tuple(tensor.shape), tensor.dtype)
+        return TensorSpec(tensor.shape, tensor.dtype)
 
     @property
     def rank(self) -> int:
+        """The number of axes."""
         return len(self.shape)
+
+    ndim = rank  # NumPy's name, which authors of plug-ins will try.
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @functools.cached_property
     def nbytes(self) -> int:
+        """The number of bytes."""
         return self.size * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class UpTo:
+    """A result whose first axis may turn out shorter than in `spec`.
+
+    It can be returned, or kept as a remote tensor, but cannot feed another node of its graph.
+    """
+
+    spec: TensorSpec
 
 
 def spec(shape: int | Shape, dtype: DTypeLike) -> TensorSpec:

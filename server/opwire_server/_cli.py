@@ -97,6 +97,14 @@ def _parser() -> argparse.ArgumentParser:
     for name, field in Settings.model_fields.items():
         if field.annotation is bool:
             parser.add_argument(flag(name), action="store_true", help=field.description)
+        elif field.default == ():  # A list: the flag may also be given several times.
+            parser.add_argument(
+                flag(name),
+                action="extend",
+                type=lambda text: text.split(","),
+                metavar="A,B",
+                help=field.description,
+            )
         else:
             default = "" if field.default is None else f" Default: {field.default}."
             parser.add_argument(flag(name), metavar="VALUE", help=f"{field.description}{default}")

@@ -7,6 +7,7 @@ _KERNEL_REASONS = {
     errors.RejectedError: Reason.BAD_ARGUMENT,
     errors.NoAlgorithmError: Reason.NO_ALGORITHM,
     errors.OutOfMemoryError: Reason.OUT_OF_MEMORY,
+    errors.PluginError: Reason.PLUGIN_FAILED,
     errors.DeviceFaultError: Reason.DEVICE_FAULT,
 }
 
@@ -28,4 +29,5 @@ def malformed(message: str) -> CallError:
 
 
 def from_kernel(error: errors.KernelError, subject: str) -> CallError:
-    return CallError(_KERNEL_REASONS.get(type(error), Reason.INTERNAL), f"{subject}: {error}")
+    reasons = (reason for kind, reason in _KERNEL_REASONS.items() if isinstance(error, kind))
+    return CallError(next(reasons, Reason.INTERNAL), f"{subject}: {error}")

@@ -13,8 +13,8 @@ from opwire._wire import framing, messages
 from opwire._wire.status import Reason
 from opwire_kernels.devices.base import Check
 from opwire_kernels.engine import Engine
-from opwire_kernels.errors import KernelError, RejectedError
-from opwire_kernels.tensors import Array
+from opwire_kernels.errors import KernelError, PluginError, RejectedError
+from opwire_kernels.tensors import Array, TensorSpec
 from opwire_server import _requests as requests
 from opwire_server._admission import Admission, Claim
 from opwire_server._calls import Call
@@ -22,6 +22,7 @@ from opwire_server._copiers import Copiers
 from opwire_server._errors import CallError, from_kernel, malformed
 from opwire_server._jobs import Checkpoint, Job
 from opwire_server._launcher import Launcher
+from opwire_server._logs import log_plugin_failure
 from opwire_server._planning import ProgramPlan, Step
 from opwire_server._store import Lease, Store, Stored
 
@@ -170,7 +171,7 @@ class Execution:
     def describe_results(self) -> messages.ExecuteResponse:
         response, handles = messages.ExecuteResponse(), iter(self._handles)
         for name, keep in self.plan.program.results:
-            kind = requests.write_type(self.plan.specs[name])
+            kind = requests.write_type(self._spec(name))
             response.outputs.add(type=kind, handle=next(handles) if keep else None)
         return response
 
@@ -179,7 +180,7 @@ class Execution:
         # A slow reader holds only what is still in memory.
         live = self._values.keys() - self._held.keys()
         self._machinery.admission.shrink(self._claim, self.plan.size_of(live))
-        unsent = self.plan.download_bytes
+        unsent = sum(self._spec(name).nbytes for name in self.plan.downloads)
         while unsent:
             # A CPU gives only a view, which is not worth a thread.
             on_cpu = self._device.kind == "cpu"
@@ -194,11 +195,15 @@ class Execution:
             return
         tensors = {
             name: self._held.get(name)
-            or Stored(self._values[name], self.plan.specs[name], self._call.caller)
+            or Stored(self._values[name], self._spec(name), self._call.caller)
             for name in self.plan.kept
         }
         by_handle = dict(zip(self._handles, map(tensors.__getitem__, self.plan.kept), strict=True))
         self._machinery.store.keep(self._lease, self._request.request_id, by_handle)
+
+    def _spec(self, name: str) -> TensorSpec:
+        """Of a result. It may be shorter than planned, if its length depends on the data."""
+        return TensorSpec.of(self._values[name])
 
     def _hold_stored_inputs(self) -> None:
         for name, handle in self._request.handles.items():
@@ -248,7 +253,7 @@ class Execution:
                     checkpoint()
 
     async def _download_whole(self, name: str) -> memoryview:
-        whole, filled = np.empty(self.plan.specs[name].nbytes, np.uint8), 0
+        whole, filled = np.empty(self._spec(name).nbytes, np.uint8), 0
         while filled < whole.size:
             filled += await self._copy(self._download_into, whole[filled:])
         return whole.data
@@ -290,4 +295,7 @@ class Execution:
 
     def _failure_of(self, step: Step, error: KernelError) -> CallError:
         self._call.error_quotes_data = isinstance(error, RejectedError)  # Such as a bad index.
+        if isinstance(error, PluginError) and error.__cause__ is not None:
+            self._call.error_quotes_data = True
+            log_plugin_failure(self._call, step.node.operator.name, error.__cause__)
         return from_kernel(error, step.node.subject)

@@ -1,8 +1,6 @@
 """A call's work for the device, as the launcher sees it."""
 
 import asyncio
-import contextvars
-import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -10,12 +8,11 @@ from typing import Any, TypeAlias
 
 from opwire._wire.status import Reason
 from opwire_kernels.errors import DeviceFaultError
+from opwire_server._errands import Errand
 from opwire_server._errors import CallError
 from opwire_server._ledger import Account
 
 Checkpoint: TypeAlias = Callable[[], None]
-
-_POLL_SECONDS = 0.05
 
 
 class Job:
@@ -63,38 +60,6 @@ class Job:
     def raise_if_unwanted(self) -> None:
         if self.cancelled or (self.deadline is not None and time.monotonic() > self.deadline):
             raise CallError(Reason.EXPIRED, "the call's deadline passed before it had finished")
-
-
-class Errand:
-    """A part of a job that cannot pause, and so runs on a thread of its own."""
-
-    def __init__(self, function: Callable[[Checkpoint], Any]) -> None:
-        self.result: Any = None
-        self.failure: Exception | None = None
-        self._function: Callable[[Checkpoint], Any] | None = function
-        self._context = contextvars.copy_context()
-
-    def run(self, job: Job, tenants_turn: threading.Lock) -> None:
-        """A tenant's errands take turns, so that it cannot have every core."""
-        try:
-            while not tenants_turn.acquire(timeout=_POLL_SECONDS):
-                job.raise_if_unwanted()
-            try:
-                assert self._function is not None
-                self.result = self._context.run(self._function, job.raise_if_unwanted)
-            finally:
-                tenants_turn.release()
-        except Exception as failure:
-            self.failure = failure
-        self._function = None  # It holds tensors, and this thread may outlive the job.
-
-    def outcome(self) -> Any:
-        try:
-            if self.failure is not None:
-                raise self.failure
-            return self.result
-        finally:
-            self.result = self.failure = None
 
 
 def next_job(jobs: list[Job], turn: int) -> Job:

@@ -13,8 +13,8 @@ import contextlib
 import contextvars
 import threading
 import time
-import weakref
 from collections.abc import Callable
+from concurrent import futures
 from typing import Any, NamedTuple
 
 from greenlet import getcurrent, greenlet
@@ -22,8 +22,9 @@ from greenlet import getcurrent, greenlet
 from opwire._wire.status import Reason
 from opwire_kernels.devices.base import Device
 from opwire_kernels.devices.turns import SLICE_SECONDS, Mark, Turn
+from opwire_server._errands import Errand, ErrandThreads
 from opwire_server._errors import CallError
-from opwire_server._jobs import Checkpoint, Errand, Job, next_job
+from opwire_server._jobs import Checkpoint, Job, next_job
 from opwire_server._ledger import Account
 
 # Queued work cannot be overtaken or taken back, so there is little of it: one turn that runs and
@@ -55,10 +56,8 @@ class Launcher:
         self._spare_greenlet: Any = None  # A new one maps memory: a tenth of a small call's time.
         self._stopping = self._stopped = False
         self._unfinished: set[Job] = set()
-        self._errands = 0
-        self._errand_turns: weakref.WeakKeyDictionary[Account, threading.Lock] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._errand_threads = ErrandThreads()
+        self._jobs_on_errands = 0
         self._has_collector = device.kind != "cpu"  # A CPU has done a turn's work when it ends.
         self._threads = [threading.Thread(target=self._serve, name="opwire-launcher", daemon=True)]
         if self._has_collector:
@@ -86,6 +85,8 @@ class Launcher:
             await job.finished.wait()
         except asyncio.CancelledError:
             job.cancelled = True
+            if (errand := job.errand) is not None:
+                errand.future.cancel()  # If it still waits for a thread.
             while not job.finished.is_set():
                 with contextlib.suppress(asyncio.CancelledError):
                     await job.finished.wait()
@@ -101,13 +102,27 @@ class Launcher:
                 del failure
 
     def aside(self, function: Callable[[Checkpoint], Any]) -> Any:
-        """For the job whose turn it is: gives up the device until another thread has run this."""
+        """For the job whose turn it is: runs a function that cannot pause on another thread.
+
+        A quick one ends within this turn. For a slow one the job gives up the device, and its next
+        turn is charged for the time that the function went on.
+        """
         job = self._job
         assert job is not None
-        errand = job.errand = Errand(function)
-        getcurrent().parent.switch(False)
-        job.errand = None
-        return errand.outcome()
+        errand = Errand(lambda: function(job.raise_if_unwanted), self._device.mark)
+        self._errand_threads.start(errand, job.account)
+        if not futures.wait([errand.future], SLICE_SECONDS).done:
+            job.errand = errand
+            if job.cancelled:
+                errand.future.cancel()
+            getcurrent().parent.switch(False)
+            job.errand = None
+            assert self._device.turn is not None
+            if errand.start is not None and errand.end is not None:
+                self._device.turn.errand = errand.start, errand.end
+        result = errand.outcome()
+        job.raise_if_unwanted()  # In which case it may never have run.
+        return result
 
     def give_up(self) -> None:
         """Fails every job, since the one on the device will never return."""
@@ -123,6 +138,7 @@ class Launcher:
             self._changed.notify()
         for thread in () if self.stuck else self._threads:
             thread.join()
+        self._errand_threads.close(wait=not self.stuck)
 
     def _arrive(self, job: Job) -> None:
         if job.account not in self._queues:  # Time spent idle earns no credit.
@@ -130,22 +146,10 @@ class Launcher:
         self._enqueue(job)
         self._changed.notify()
 
-    def _start_errand(self, job: Job, errand: Errand) -> None:
-        tenants_turn = self._errand_turns.setdefault(job.account, threading.Lock())
-
-        def run() -> None:
-            errand.run(job, tenants_turn)
-            with self._changed:
-                self._errands -= 1
-                self._arrive(job)
-
-        try:
-            threading.Thread(target=run, name="opwire-errand", daemon=True).start()
-        except RuntimeError as failure:  # The system has no thread to spare.
-            errand.failure = failure
-            self._enqueue(job)
-        else:
-            self._errands += 1
+    def _return_from_errand(self, job: Job) -> None:
+        with self._changed:
+            self._jobs_on_errands -= 1
+            self._arrive(job)
 
     def _enqueue(self, job: Job) -> None:
         self._queues.setdefault(job.account, []).append(job)
@@ -163,7 +167,11 @@ class Launcher:
     def _take_turn(self) -> bool:
         with self._changed:
             self._changed.wait_for(
-                lambda: self._has_room() if self._queues else self._stopping and not self._errands
+                lambda: (
+                    self._has_room()
+                    if self._queues
+                    else self._stopping and not self._jobs_on_errands
+                )
             )
             if not self._queues:
                 return False
@@ -177,11 +185,14 @@ class Launcher:
         with self._changed:
             job.device_seconds += turn.expected_seconds  # Until the real time is known.
             if job.errand is not None:
-                self._start_errand(job, job.errand)
+                self._jobs_on_errands += 1
             elif not is_last:
                 self._enqueue(job)
             self._on_device.append(_Queued(job, turn, is_last, self._turn_start))
             self._queued.notify()
+        if (errand := job.errand) is not None:
+            errand.start = turn.end  # One that has yet to start sets its own.
+            errand.future.add_done_callback(lambda _: self._return_from_errand(job))
         return True
 
     def _has_room(self) -> bool:

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
-from opwire._wire import messages
+from opwire._wire import messages, parameters
 from opwire._wire.sizes import format_size
 from opwire._wire.status import Reason
 from opwire_kernels.engine import Engine
@@ -74,6 +74,7 @@ class Pipeline:
 
     def close(self) -> None:
         self.store.end_leases(lambda lease: True)
+        self._planner.close()
         self.launcher.close()
         self.copiers.close(wait=not self.launcher.stuck)
 
@@ -124,7 +125,7 @@ class Pipeline:
     async def plan(
         self, call: Call, program: messages.Program, stored_inputs: frozenset[str]
     ) -> ProgramPlan:
-        call.operator = _label(program)
+        call.operator = _label(program, self.engine.operators)
         call.buffer(call.buffered + program.ByteSize() * _PARSED_GROWTH)
         self.check_load(call)
         await self.wait_until_started()
@@ -133,6 +134,11 @@ class Pipeline:
             plan = await self._planner.plan(program, stored_inputs)
         self.check_open()
         return plan
+
+    async def count_outputs(self, call: Call, program: messages.Program) -> int:
+        self.check_load(call)
+        async with call.caller.planning:
+            return await self._planner.count_outputs(program)
 
     async def prepare(self, call: Call, request: messages.ExecuteRequest) -> Execution:
         call.buffer(call.buffered + request.ByteSize())
@@ -165,8 +171,9 @@ class Pipeline:
             return execution.describe_results(), results
 
 
-def _label(program: messages.Program) -> str:
+def _label(program: messages.Program, operators: Container[str]) -> str:
     """What logs and metrics call a program: one of a fixed set."""
     if len(program.nodes) == 1:
-        return program.nodes[0].WhichOneof("operator") or "none"
+        name = parameters.operator_of(program.nodes[0])
+        return name if name in operators else "none"
     return "graph" if program.nodes else "transfer"

@@ -4,8 +4,9 @@ import asyncio
 import dataclasses
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from cachetools import LRUCache
@@ -15,6 +16,7 @@ from opwire._wire.parameters import brief
 from opwire._wire.status import Reason
 from opwire_kernels import engine
 from opwire_kernels.errors import KernelError
+from opwire_kernels.plugins.definition import Plugin
 from opwire_kernels.tensors import TensorSpec
 from opwire_server import _requests as requests
 from opwire_server._errors import CallError, from_kernel, malformed
@@ -129,6 +131,7 @@ class Planner:
         self._cache: LRUCache[object, tuple[ProgramPlan, int]] = LRUCache(
             _CACHED_PROGRAM_BYTES, getsizeof=lambda entry: entry[1]
         )
+        self._plugin_threads = ThreadPoolExecutor(4, "opwire-planner")
 
     async def plan(self, message: messages.Program, stored_inputs: frozenset[str]) -> ProgramPlan:
         serialized = message.SerializeToString(deterministic=True)
@@ -139,6 +142,16 @@ class Planner:
         self._cache[signature] = plan, len(serialized)
         return plan
 
+    async def count_outputs(self, message: messages.Program) -> int:
+        """For a program of one plug-in's node, whose caller does not know how many to name."""
+        pause_if_due = _Stints().pause_if_due
+        program = await read_program(message, self._engine.operators, self._limits, pause_if_due)
+        plan = await self._plan_node(program.nodes[0], program.inputs, set())
+        return len(plan.problem.outputs)
+
+    def close(self) -> None:
+        self._plugin_threads.shutdown(wait=False, cancel_futures=True)
+
     async def _plan(self, message: messages.Program, stored_inputs: frozenset[str]) -> ProgramPlan:
         pause_if_due = _Stints().pause_if_due
         program = await read_program(message, self._engine.operators, self._limits, pause_if_due)
@@ -147,8 +160,12 @@ class Planner:
         last_uses, read = _liveness(program)
         specs = dict(program.inputs)
         steps = []
+        bounded: dict[str, Node] = {}  # Values whose length is not known yet, and their sources.
         for node, released in zip(program.nodes, last_uses, strict=True):
-            node_plan = self._plan_node(node, specs, read)
+            _check_lengths_known(node, bounded)
+            node_plan = await self._plan_node(node, specs, read)
+            _check_output_count(node, len(node_plan.problem.outputs))
+            bounded |= {node.outputs[n]: node for n in node_plan.problem.bounded_outputs}
             specs.update(zip(node.outputs, node_plan.problem.outputs, strict=True))
             if released is not None:
                 steps.append(Step(node, node_plan, released))
@@ -164,20 +181,43 @@ class Planner:
             )
         return plan
 
-    def _plan_node(
+    async def _plan_node(
         self, node: Node, specs: Mapping[str, TensorSpec], read: set[str]
     ) -> engine.Plan:
         inputs = [None if name is None else specs[name] for name in node.inputs]
-        outputs = zip(node.operator.outputs, node.outputs, strict=True)
+        outputs = zip(node.operator.outputs, node.outputs, strict=False)  # A plug-in names none.
         unused = frozenset(output for output, value in outputs if value not in read)
         options = dataclasses.replace(node.options, unused_outputs=unused)
+        ask = partial(self._engine.plan, node.operator.name, inputs, node.parameters, options)
         try:
-            plan = self._engine.plan(node.operator.name, inputs, node.parameters, options)
+            if isinstance(node.operator, Plugin):  # Its `shapes` might block the event loop.
+                plan = await asyncio.wrap_future(self._plugin_threads.submit(ask))
+            else:
+                plan = ask()
         except KernelError as error:
             raise from_kernel(error, node.subject) from None
         for spec in plan.problem.outputs:
             requests.check_extent(spec, f"{node.subject}: the result")
         return plan
+
+
+def _check_lengths_known(node: Node, bounded: Mapping[str, Node]) -> None:
+    for argument, value in zip(node.operator.inputs, node.inputs, strict=True):
+        if value is not None and value in bounded:
+            raise CallError(
+                Reason.BAD_ARGUMENT,
+                f"{node.subject}: {argument} comes from {bounded[value].subject}, and its length "
+                "depends on the data. Return it or keep it, and use it in the next call",
+            )
+
+
+def _check_output_count(node: Node, count: int) -> None:
+    if len(node.outputs) != count:
+        raise CallError(
+            Reason.BAD_ARGUMENT,
+            f"{node.subject}: outputs is {len(node.outputs)}, but the operator gives {count}; "
+            f"pass outputs={count}",
+        )
 
 
 def _liveness(program: Program) -> tuple[Sequence[tuple[str, ...] | None], set[str]]:

@@ -1,5 +1,6 @@
 """Checks a program's structure, and reads its nodes into Python values."""
 
+import difflib
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
@@ -11,6 +12,7 @@ from opwire._wire.parameters import brief
 from opwire._wire.status import Reason
 from opwire_kernels.algorithms import Options
 from opwire_kernels.operators import Operator
+from opwire_kernels.plugins.definition import Plugin
 from opwire_kernels.tensors import TensorSpec
 from opwire_server import _requests as requests
 from opwire_server._errors import CallError, malformed
@@ -101,21 +103,15 @@ def _read_node(
 ) -> Node:
     name = node.name or str(position)
     label = f"node {name if name.isascii() and name.isdigit() and len(name) < 20 else brief(name)}"
-    kind = node.WhichOneof("operator")
-    if kind is None:
-        raise malformed(f"{label} has no operator; it must set one of {', '.join(operators)}")
-    operator = operators[kind]
-    subject = kind if alone and not node.name else f"{label} ({kind})"
-    for argument, value in node.inputs.items():
-        if argument not in operator.inputs:
-            raise malformed(
-                f"{subject}: {brief(argument)} is no input; they are {', '.join(operator.inputs)}"
-            )
+    operator = _find_operator(node, operators, label)
+    subject = operator.name if alone and not node.name else f"{label} ({operator.name})"
+    inputs = _read_inputs(node, operator, subject)
+    for argument, value in inputs.items():
         if value not in defined:
             raise malformed(
                 f"{subject}: {argument} is {brief(value)}, which is not defined before it"
             )
-    if len(node.outputs) != len(operator.outputs):
+    if operator.outputs and len(node.outputs) != len(operator.outputs):
         raise malformed(
             f"{subject}: outputs has {len(node.outputs)} names; it needs {len(operator.outputs)}"
         )
@@ -125,20 +121,57 @@ def _read_node(
         name,
         subject,
         operator,
-        tuple(node.inputs.get(argument) for argument in operator.inputs),
+        tuple(inputs.get(argument) for argument in operator.inputs),
         tuple(node.outputs),
-        _read_parameters(getattr(node, kind), operator, subject),
+        _read_parameters(node, operator, subject),
         _read_options(node.options, subject),
     )
 
 
-def _read_parameters(message: Any, operator: Operator, subject: str) -> dict[str, Any]:
+def _find_operator(node: messages.Node, operators: Mapping[str, Operator], label: str) -> Operator:
+    name = parameters.operator_of(node)
+    if not name:
+        known = ", ".join(parameters.OPERATORS)
+        raise malformed(f"{label} has no operator; it must set one of {known}, or plugin")
+    if node.HasField("plugin") and not isinstance(operators.get(name), Plugin):
+        raise CallError(Reason.UNKNOWN_OPERATOR, _no_such_plugin(node.plugin.name, operators))
+    return operators[name]
+
+
+def _no_such_plugin(name: str, operators: Mapping[str, Operator]) -> str:
+    plugins = [known for known, operator in operators.items() if isinstance(operator, Plugin)]
+    if not plugins:
+        return f"there is no operator {brief(name)}: this server was started without --plugins"
+    nearest = difflib.get_close_matches(name[: requests.MAX_NAME_LENGTH], plugins, cutoff=0)
+    return f"there is no operator {brief(name)}; the nearest are {', '.join(nearest)}"
+
+
+def _read_inputs(node: messages.Node, operator: Operator, subject: str) -> dict[str, str]:
+    """From the operator's names for its tensors to the names of values."""
+    positions = {}
+    if isinstance(operator, Plugin):
+        positions = {f"#{number}": name for number, name in enumerate(operator.inputs)}
+    inputs = {}
+    for key, value in node.inputs.items():
+        argument = positions.get(key, key)
+        if argument not in operator.inputs:
+            what = "there are too many tensors" if key[:1] == "#" else f"{brief(key)} is no input"
+            raise malformed(f"{subject}: {what}; they are {', '.join(operator.inputs) or 'none'}")
+        if argument in inputs:
+            raise malformed(f"{subject}: {argument} is given by name and by position")
+        inputs[argument] = value
+    return inputs
+
+
+def _read_parameters(node: messages.Node, operator: Operator, subject: str) -> dict[str, Any]:
     try:
-        given = parameters.decode(message)
+        given = parameters.decode(node)
     except parameters.UnknownValueError as unknown:
         raise requests.unknown_feature(f"{unknown} in {subject}") from None
     except parameters.ParameterError as error:
         raise CallError(Reason.BAD_ARGUMENT, f"{subject}: {error}") from None
+    if isinstance(operator, Plugin):
+        return given  # It checks them itself.
     for name in _required_parameters(operator):
         if name not in given:
             raise CallError(

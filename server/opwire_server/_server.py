@@ -16,7 +16,9 @@ from opwire_kernels.algorithms import DEFAULT_WORKSPACE_BUDGET
 from opwire_kernels.devices.base import Device
 from opwire_kernels.devices.selection import open_device
 from opwire_kernels.engine import Engine
-from opwire_kernels.errors import DeviceUnavailableError
+from opwire_kernels.errors import DeviceUnavailableError, PluginError
+from opwire_kernels.plugins.definition import Plugin
+from opwire_kernels.plugins.loading import load_plugins
 from opwire_kernels.selfcheck import withdraw_wrong_algorithms
 from opwire_server import _ports as ports
 from opwire_server._access import Access
@@ -61,7 +63,8 @@ class Server:
         limits = derive_limits(settings, device)
         device.limit_cache(limits.memory_bytes)
         # Small enough that chunked operators leave most of the memory to tensors.
-        engine = Engine(device, min(DEFAULT_WORKSPACE_BUDGET, limits.memory_bytes // 8))
+        workspace_budget = min(DEFAULT_WORKSPACE_BUDGET, limits.memory_bytes // 8)
+        engine = Engine(device, workspace_budget, _load_plugins(settings, device))
         self._health = Health()
         self.pipeline = Pipeline(engine, settings, limits, self._on_fault)
         self._metrics = Metrics(self.pipeline, self._access, lambda: self._health.ready)
@@ -194,6 +197,15 @@ class Server:
 def _open(name: str) -> Device[Any]:
     with _as_start_error():
         return open_device(name)
+
+
+def _load_plugins(settings: Settings, device: Device[Any]) -> list[Plugin]:
+    """After the device is open, which readies CuPy for the plug-ins that import it."""
+    try:
+        return load_plugins(settings.plugins)
+    except PluginError as error:
+        device.close()
+        raise StartError(str(error)) from error.__cause__
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ import grpc
 from opwire import __version__
 from opwire._wire import framing, messages
 from opwire_kernels import naive
+from opwire_kernels.plugins.definition import Plugin
 from opwire_server import _requests as requests
 from opwire_server._calls import Call
 from opwire_server._errors import CallError
@@ -67,7 +68,8 @@ class Service:
                 deterministic=algorithm.deterministic,
                 withdrawn=engine.withdrawn.get((name, algorithm.name)),
             )
-        described.algorithms.add(name=naive.NAME, deterministic=True)
+        if not isinstance(engine.operators[name], Plugin):
+            described.algorithms.add(name=naive.NAME, deterministic=True)
         return described
 
     async def _plan(self, call: Call, serialized: bytes, context: Any) -> bytes:

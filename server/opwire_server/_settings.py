@@ -20,6 +20,13 @@ def _parse_count(value: object) -> object:
     return float(value) if isinstance(value, str) else value  # People write 1e12.
 
 
+def _parse_plugins(value: object) -> list[str]:
+    if isinstance(value, str):
+        value = value.split(",")
+    names = (str(name).strip() for name in (value if isinstance(value, list | tuple) else [value]))
+    return [name for name in names if name and value is not None]
+
+
 _Count = Annotated[int, BeforeValidator(_parse_count), Field(gt=0, lt=2**63)]
 _Seconds = Annotated[float, Field(gt=0, le=1e6)]
 _OptionalAddress = Annotated[HostPort | None, NoDecode]
@@ -70,6 +77,8 @@ class Settings(BaseSettings):
     """A port for the Open Inference Protocol, with the access rule, TLS and tokens of --listen."""
     advertise: _OptionalAddress = None
     """This replica's own address, for calls that name its tensors."""
+    plugins: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_parse_plugins)] = ()
+    """Modules or .py files with operators of your own, separated by commas."""
     log_level: Annotated[_LogLevel, BeforeValidator(lambda level: str(level).lower())] = "info"
     """debug, info, warning or error. At info, every call gets a line."""
 

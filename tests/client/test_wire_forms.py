@@ -10,8 +10,8 @@ VALUES = np.random.default_rng(0).integers(0, 2**16, (2, 4, 3, 5), np.uint16)
 
 def carried(message, **given):
     """The parameters as a server reads them."""
-    parameters.encode(given, message)
-    return parameters.decode(type(message).FromString(message.SerializeToString()))
+    parameters.fill(given, message)
+    return parameters.read(type(message).FromString(message.SerializeToString()))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_a_bool_of_any_byte_stays_true(any_client):
     ],
 )
 def test_another_name_travels_as_opwires_own(message, other, own):
-    assert carried(message(), mode=other) == {"mode": own}
+    assert carried(message(), mode=other)["mode"] == own
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_another_name_travels_as_opwires_own(message, other, own):
     ],
 )
 def test_a_weight_scale_is_one_number_or_many(given, read):
-    assert carried(messages.BatchConvBias(), weight_scale=given) == {"weight_scale": read}
+    assert carried(messages.BatchConvBias(), weight_scale=given)["weight_scale"] == read
 
 
 @pytest.mark.parametrize("given", [[[1, 2]], [1, [2]], ["1"], "12", [None], {1, 2}, [1j]])
@@ -76,4 +76,4 @@ def test_other_weight_scales_are_refused(given):
 def test_a_message_holds_only_one_kind_of_weight_scale():
     message = messages.BatchConvBias(weight_scale=1, weight_scale_per_channel={"values": [1]})
     with pytest.raises(parameters.ParameterError, match="both set"):
-        parameters.decode(message)
+        parameters.read(message)

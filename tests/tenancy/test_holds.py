@@ -15,6 +15,7 @@ from opwire_kernels.devices import copying, cpu
 from opwire_kernels.devices.turns import Pace
 from opwire_kernels.engine import Engine
 from opwire_kernels.tensors import spec
+from opwire_server._errands import THREADS_PER_TENANT
 from tests.emulator.device import EmulatedGpu
 from tests.inference.raw_client import RawClient
 from tests.stress.counting_gpu import CountingGpu
@@ -192,18 +193,18 @@ def test_others_are_served_while_a_reference_runs_and_its_memory_stays_counted(l
     lab.assert_nothing_held()
 
 
-def test_a_tenant_runs_one_reference_at_a_time_and_holds_up_nobody_elses(lab, endless):
-    calls = [endless.call("ann", 10), endless.call("ann", 10)]
-    wait_until(lambda: lab.server.pipeline.launcher._errands == 2)
+def test_a_tenant_runs_a_few_references_at_a_time_and_holds_up_nobody_elses(lab, endless):
+    calls = [endless.call("ann", 10) for _ in range(THREADS_PER_TENANT + 1)]
+    wait_until(lambda: lab.server.pipeline.launcher._jobs_on_errands == len(calls))
     calls.append(endless.call("bob", 20))
-    wait_until(lambda: len(endless.started) >= 2)
-    assert sorted(endless.started) == [10, 20]
+    wait_until(lambda: len(endless.started) > THREADS_PER_TENANT)
+    assert sorted(endless.started) == [10] * THREADS_PER_TENANT + [20]
     endless.let_go.set()
-    assert [call.result().sum() for call in calls] == [10, 10, 20]
+    assert [call.result().sum() for call in calls] == [10] * (THREADS_PER_TENANT + 1) + [20]
 
 
 def test_a_timeout_stops_a_reference_and_one_that_waits_behind_it(lab, endless):
-    for call in [endless.call("ann", 10, timeout=1), endless.call("ann", 10, timeout=1)]:
+    for call in [endless.call("ann", 10, timeout=1) for _ in range(THREADS_PER_TENANT + 1)]:
         with pytest.raises(opwire.DeadlineExceeded):
             call.result()
     wait_until(lambda: not lab.server.pipeline.launcher._unfinished)

@@ -314,7 +314,7 @@ class Input(_message.Message):
     def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[TensorType, _Mapping]] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("name", "inputs", "outputs", "options", "pad", "pad_backward", "indexing_one_hot", "indexing_set_one_hot", "resize", "resize_backward", "deform_conv2d", "deform_conv2d_backward_data", "deform_conv2d_backward_filter", "batch_conv_bias", "cast", "relayout")
+    __slots__ = ("name", "inputs", "outputs", "options", "pad", "pad_backward", "indexing_one_hot", "indexing_set_one_hot", "resize", "resize_backward", "deform_conv2d", "deform_conv2d_backward_data", "deform_conv2d_backward_filter", "batch_conv_bias", "cast", "relayout", "plugin")
     class InputsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -338,6 +338,7 @@ class Node(_message.Message):
     BATCH_CONV_BIAS_FIELD_NUMBER: _ClassVar[int]
     CAST_FIELD_NUMBER: _ClassVar[int]
     RELAYOUT_FIELD_NUMBER: _ClassVar[int]
+    PLUGIN_FIELD_NUMBER: _ClassVar[int]
     name: str
     inputs: _containers.ScalarMap[str, str]
     outputs: _containers.RepeatedScalarFieldContainer[str]
@@ -354,7 +355,42 @@ class Node(_message.Message):
     batch_conv_bias: BatchConvBias
     cast: Cast
     relayout: Relayout
-    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Mapping[str, str]] = ..., outputs: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[NodeOptions, _Mapping]] = ..., pad: _Optional[_Union[Pad, _Mapping]] = ..., pad_backward: _Optional[_Union[PadBackward, _Mapping]] = ..., indexing_one_hot: _Optional[_Union[IndexingOneHot, _Mapping]] = ..., indexing_set_one_hot: _Optional[_Union[IndexingSetOneHot, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., resize_backward: _Optional[_Union[ResizeBackward, _Mapping]] = ..., deform_conv2d: _Optional[_Union[DeformConv2d, _Mapping]] = ..., deform_conv2d_backward_data: _Optional[_Union[DeformConv2dBackwardData, _Mapping]] = ..., deform_conv2d_backward_filter: _Optional[_Union[DeformConv2dBackwardFilter, _Mapping]] = ..., batch_conv_bias: _Optional[_Union[BatchConvBias, _Mapping]] = ..., cast: _Optional[_Union[Cast, _Mapping]] = ..., relayout: _Optional[_Union[Relayout, _Mapping]] = ...) -> None: ...
+    plugin: Plugin
+    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Mapping[str, str]] = ..., outputs: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[NodeOptions, _Mapping]] = ..., pad: _Optional[_Union[Pad, _Mapping]] = ..., pad_backward: _Optional[_Union[PadBackward, _Mapping]] = ..., indexing_one_hot: _Optional[_Union[IndexingOneHot, _Mapping]] = ..., indexing_set_one_hot: _Optional[_Union[IndexingSetOneHot, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., resize_backward: _Optional[_Union[ResizeBackward, _Mapping]] = ..., deform_conv2d: _Optional[_Union[DeformConv2d, _Mapping]] = ..., deform_conv2d_backward_data: _Optional[_Union[DeformConv2dBackwardData, _Mapping]] = ..., deform_conv2d_backward_filter: _Optional[_Union[DeformConv2dBackwardFilter, _Mapping]] = ..., batch_conv_bias: _Optional[_Union[BatchConvBias, _Mapping]] = ..., cast: _Optional[_Union[Cast, _Mapping]] = ..., relayout: _Optional[_Union[Relayout, _Mapping]] = ..., plugin: _Optional[_Union[Plugin, _Mapping]] = ...) -> None: ...
+
+class Plugin(_message.Message):
+    __slots__ = ("name", "parameters")
+    class ParametersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Argument
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Argument, _Mapping]] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    parameters: _containers.MessageMap[str, Argument]
+    def __init__(self, name: _Optional[str] = ..., parameters: _Optional[_Mapping[str, Argument]] = ...) -> None: ...
+
+class Argument(_message.Message):
+    __slots__ = ("flag", "integer", "real", "text", "sequence")
+    class Sequence(_message.Message):
+        __slots__ = ("elements",)
+        ELEMENTS_FIELD_NUMBER: _ClassVar[int]
+        elements: _containers.RepeatedCompositeFieldContainer[Argument]
+        def __init__(self, elements: _Optional[_Iterable[_Union[Argument, _Mapping]]] = ...) -> None: ...
+    FLAG_FIELD_NUMBER: _ClassVar[int]
+    INTEGER_FIELD_NUMBER: _ClassVar[int]
+    REAL_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    flag: bool
+    integer: int
+    real: float
+    text: str
+    sequence: Argument.Sequence
+    def __init__(self, flag: _Optional[bool] = ..., integer: _Optional[int] = ..., real: _Optional[float] = ..., text: _Optional[str] = ..., sequence: _Optional[_Union[Argument.Sequence, _Mapping]] = ...) -> None: ...
 
 class NodeOptions(_message.Message):
     __slots__ = ("algorithm", "workspace_limit", "deterministic", "tf32")

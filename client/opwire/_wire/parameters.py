@@ -14,11 +14,14 @@ from google.protobuf.message import Message
 from opwire._wire import messages
 
 OPERATORS = tuple(
-    field.name for field in messages.Node.DESCRIPTOR.oneofs_by_name["operator"].fields
+    field.name
+    for field in messages.Node.DESCRIPTOR.oneofs_by_name["operator"].fields
+    if field.name != "plugin"
 )
 
 _INT64 = range(-(2**63), 2**63)
 _MAX_DIGITS = 400  # More than any float holds.
+_MAX_NESTING, _MAX_ELEMENTS = 8, 1 << 16  # In a plug-in's parameter.
 _SPELLINGS: dict[str, Callable[[str], str]] = {
     "Layout": str.upper,
     "ResizeMode": lambda name: name.lower().replace("_", "-"),
@@ -40,8 +43,35 @@ class UnknownValueError(ValueError):
     """A message holds an enum value from a later release."""
 
 
-def encode(parameters: Mapping[str, Any], message: Message) -> None:
-    """Fills an operator's message."""
+def encode(operator_name: str, parameters: Mapping[str, Any], node: messages.Node) -> None:
+    """Sets a node's operator. A name with a dot is a plug-in's."""
+    if "." in operator_name:
+        _fill_plugin(operator_name, parameters, node.plugin)
+    else:
+        fill(parameters, getattr(node, operator_name))
+
+
+def decode(node: messages.Node) -> dict[str, Any]:
+    """The parameters that are set."""
+    if node.HasField("plugin"):
+        return {name: _argument(value) for name, value in node.plugin.parameters.items()}
+    return read(getattr(node, operator_of(node)))
+
+
+def operator_of(node: messages.Node) -> str:
+    """Empty if it has none."""
+    return node.plugin.name or node.WhichOneof("operator") or ""
+
+
+def is_text(operator_name: str, parameter: str) -> bool:
+    """Whether a built-in operator's parameter is one string."""
+    message: Any = messages.Node.DESCRIPTOR.fields_by_name[operator_name].message_type
+    field = message.fields_by_name.get(parameter)
+    return field is not None and field.type == field.TYPE_STRING and not _is_repeated(field)
+
+
+def fill(parameters: Mapping[str, Any], message: Message) -> None:
+    """Fills a built-in operator's message."""
     message.SetInParent()
     encoders = _encoders(message.DESCRIPTOR)
     for name, value in parameters.items():
@@ -54,15 +84,24 @@ def encode(parameters: Mapping[str, Any], message: Message) -> None:
             raise ParameterError(f"{name} is {brief(value)}; it must be {needed}") from None
 
 
-def decode(message: Message) -> dict[str, Any]:
-    """The parameters that are set."""
-    given = {}
+def read(message: Message) -> dict[str, Any]:
+    given = {name: getattr(message, name) for name in _plain_scalars(message.DESCRIPTOR)}
     for field, value in message.ListFields():
         name = field.name.removesuffix(_PER_CHANNEL)
-        if name in given:
+        if name != field.name and message.HasField(name):
             raise ParameterError(f"{name} and {name}{_PER_CHANNEL} are both set; only one may be")
         given[name] = _decode(field, value)
     return given
+
+
+@functools.cache
+def _plain_scalars(descriptor: Any) -> list[str]:
+    """Fields that are not `optional`. The wire leaves them out when they are 0, False or ""."""
+    return [
+        field.name
+        for field in descriptor.fields
+        if not (field.has_presence or field.enum_type or _is_repeated(field))
+    ]
 
 
 def brief(value: object) -> str:
@@ -106,6 +145,50 @@ def _sequence(value: Any) -> list[Any]:
     return list(value)
 
 
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError
+    return value
+
+
+def _fill_plugin(name: str, parameters: Mapping[str, Any], plugin: messages.Plugin) -> None:
+    plugin.name = name
+    for parameter, value in parameters.items():
+        try:
+            _set_argument(plugin.parameters[parameter], value, _MAX_NESTING)
+        except (TypeError, ValueError, OverflowError):
+            raise ParameterError(
+                f"{parameter} is {brief(value)}; it must be None, a bool, a 64-bit integer, a "
+                "float, a string, or a short sequence of those. Tensors go by position"
+            ) from None
+
+
+def _set_argument(argument: messages.Argument, value: Any, levels: int) -> None:
+    if isinstance(value, np.ndarray | np.generic) and value.size <= _MAX_ELEMENTS:
+        value = value.tolist()
+    if isinstance(value, bool):
+        argument.flag = value
+    elif isinstance(value, numbers.Integral):
+        argument.integer = integer(value)
+    elif isinstance(value, numbers.Real):
+        argument.real = float(value)
+    elif isinstance(value, str):
+        argument.text = value
+    elif isinstance(value, list | tuple | range) and levels and len(value) <= _MAX_ELEMENTS:
+        argument.sequence.SetInParent()
+        for element in value:
+            _set_argument(argument.sequence.elements.add(), element, levels - 1)
+    elif value is not None:
+        raise TypeError
+
+
+def _argument(argument: messages.Argument) -> Any:
+    if argument.HasField("sequence"):
+        return [_argument(element) for element in argument.sequence.elements]
+    kind = argument.WhichOneof("kind")
+    return kind and getattr(argument, kind)
+
+
 def _set_pair(message: Message, name: str, value: Any) -> None:
     pair = getattr(message, name)
     both = (value, value) if isinstance(value, int) or np.ndim(value) == 0 else _sequence(value)
@@ -116,10 +199,6 @@ def _set_pair(message: Message, name: str, value: Any) -> None:
 def _set_pad_widths(message: Message, name: str, value: Any) -> None:
     for front, back in map(_sequence, _sequence(value)):
         getattr(message, name).add(front=integer(front), back=integer(back))
-
-
-def _set_integers(message: Message, name: str, value: Any) -> None:
-    getattr(message, name).extend(map(integer, _sequence(value)))
 
 
 def _set_number(message: Message, name: str, value: Any) -> None:
@@ -149,11 +228,17 @@ def _set_real_or_per_channel(message: Message, name: str, value: Any) -> None:
     per_channel.SetInParent()
 
 
-_Encoder = Callable[[Message, str, Any], None]
+_Encoder = Callable[[Message, str, Any], object]
 
 
 def _setter(convert: Callable[[Any], object]) -> _Encoder:
     return lambda message, name, value: setattr(message, name, convert(value))
+
+
+def _extender(convert: Callable[[Any], object]) -> _Encoder:
+    return lambda message, name, value: getattr(message, name).extend(
+        [convert(element) for element in _sequence(value)]
+    )
 
 
 _MESSAGE_ENCODERS: dict[str, tuple[_Encoder, str]] = {
@@ -161,10 +246,16 @@ _MESSAGE_ENCODERS: dict[str, tuple[_Encoder, str]] = {
     "PadWidth": (_set_pad_widths, "one (front, back) pair of 64-bit integers for each axis"),
     "Number": (_set_number, "a number"),
 }
-_SCALAR_ENCODERS: dict[int, tuple[_Encoder, str]] = {
-    FieldDescriptor.TYPE_BOOL: (_setter(flag), "True or False"),
-    FieldDescriptor.TYPE_DOUBLE: (_set_optional_real, "a number"),
-    FieldDescriptor.TYPE_INT64: (_setter(integer), "a 64-bit integer"),
+# How to convert a scalar, and what to call one and several. protobuf checks an integer's range.
+_SCALARS: dict[int, tuple[Callable[[Any], object], str, str]] = {
+    FieldDescriptor.CPPTYPE_BOOL: (flag, "True or False", "True or False"),
+    FieldDescriptor.CPPTYPE_DOUBLE: (real, "a number", "numbers"),
+    FieldDescriptor.CPPTYPE_FLOAT: (real, "a number", "numbers"),
+    FieldDescriptor.CPPTYPE_INT32: (integer, "a 32-bit integer", "32-bit integers"),
+    FieldDescriptor.CPPTYPE_INT64: (integer, "a 64-bit integer", "64-bit integers"),
+    FieldDescriptor.CPPTYPE_UINT32: (integer, "an integer, 0 to 2**32 - 1", "uint32 integers"),
+    FieldDescriptor.CPPTYPE_UINT64: (integer, "an integer, 0 to 2**63 - 1", "integers, 0 or more"),
+    FieldDescriptor.CPPTYPE_STRING: (_text, "a string", "strings"),
 }
 
 
@@ -191,9 +282,20 @@ def _encoder(field: Any) -> tuple[_Encoder, str]:
             needed = "a NumPy dtype of numbers or its name, such as 'float16'"
             return _setter(lambda value: codes[_dtype_name(value)]), needed
         return _setter(codes.__getitem__), f"one of {', '.join(map(repr, codes))}"
-    if field.type == FieldDescriptor.TYPE_INT64 and not field.has_presence:
-        return _set_integers, "a sequence of 64-bit integers"
-    return _SCALAR_ENCODERS[field.type]
+    convert, one, several = _SCALARS[field.cpp_type]
+    if field.type == FieldDescriptor.TYPE_BYTES:
+        convert, one, several = lambda value: memoryview(value).tobytes(), "bytes", "bytes"
+    if _is_repeated(field):
+        return _extender(convert), f"a sequence of {several}"
+    if field.has_presence and convert is not flag:  # None leaves an optional field out.
+        set_field = _setter(convert)
+        return lambda message, name, value: value is None or set_field(message, name, value), one
+    return _setter(convert), one
+
+
+def _is_repeated(field: Any) -> bool:
+    """`label` went in protobuf 7, and `is_repeated` came in 6. The default is in every version."""
+    return isinstance(field.default_value, list)
 
 
 def _dtype_name(value: Any) -> str:
@@ -225,7 +327,7 @@ def _decode(field: Any, value: Any) -> Any:
             return tuple(value.values)
         case "Number":
             return _decode_number(field.name, value)
-    return value if isinstance(value, int | float) else tuple(value)
+    return value if isinstance(value, int | float | str | bytes) else tuple(value)
 
 
 def _decode_number(name: str, number: messages.Number) -> int | float:

@@ -36,6 +36,8 @@ class Reason(enum.Enum):
     EXPIRED = 17, _Code.DEADLINE_EXCEEDED
     INTERNAL = 18, _Code.INTERNAL
     UNKNOWN_MODEL = 19, _Code.NOT_FOUND
+    UNKNOWN_OPERATOR = 20, _Code.UNIMPLEMENTED
+    PLUGIN_FAILED = 21, _Code.INTERNAL
 
     @property
     def code(self) -> grpc.StatusCode:

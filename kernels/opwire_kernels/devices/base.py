@@ -4,12 +4,13 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from opwire_kernels.algorithms import Target
+from opwire_kernels.devices.arrays import Arrays
 from opwire_kernels.devices.turns import HostMark, Mark, Pace, Turn
 from opwire_kernels.errors import OutOfMemoryError
 from opwire_kernels.tensors import Array, Shaped, TensorSpec
@@ -105,6 +106,14 @@ class Device(ABC, Generic[Tensor]):
     ) -> AbstractContextManager[Run]:
         """Brackets the queueing of one operator."""
 
+    def arrays(self, limit: int) -> AbstractContextManager[Arrays]:
+        """Brackets a plug-in's function, on any thread. Its arrays should fit `limit` bytes."""
+        return nullcontext(Arrays(np, self._read_only, self.from_host))
+
+    def _read_only(self, tensor: Tensor) -> Array:
+        data = self.read(tensor, 0, TensorSpec.of(tensor).nbytes).toreadonly()
+        return np.frombuffer(data, tensor.dtype).reshape(tensor.shape)
+
     def mark(self) -> Mark:
         """The point after all the work that is queued so far."""
         return HostMark()
@@ -122,8 +131,7 @@ class Device(ABC, Generic[Tensor]):
         return tensor
 
     def to_host(self, tensor: Tensor) -> Array:
-        data = self.read(tensor, 0, TensorSpec.of(tensor).nbytes)
-        return np.frombuffer(data, tensor.dtype).reshape(tensor.shape).copy()
+        return self._read_only(tensor).copy()
 
 
 def chunks_of(tensors: Sequence[Tensor], chunk_bytes: int) -> Iterator[tuple[Tensor, int, int]]:

@@ -16,7 +16,9 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
+from opwire_kernels.devices.arrays import Arrays
 from opwire_kernels.devices.base import chunks_of
+from opwire_kernels.devices.cupy_arrays import cupy_arrays
 from opwire_kernels.devices.cupy_context import Context  # Also readies CuPy's import.
 from opwire_kernels.devices.cupy_memory import PAGE_BYTES, Blocks, block_size
 from opwire_kernels.devices.cupy_streams import Event, Stream
@@ -215,6 +217,15 @@ class CupyGpu(Gpu):
                 cublas.CUBLAS_COMPUTE_32F_FAST_TF32 if use_tf32 else cublas.CUBLAS_COMPUTE_32F,
                 cublas.CUBLAS_GEMM_DEFAULT,
             )
+
+    @contextlib.contextmanager
+    def arrays(self, limit: int) -> Iterator[Arrays]:
+        with self._cuda, cupy_arrays(self, self._index, self._as_current_stream, limit) as arrays:
+            yield arrays
+
+    def follow_uploads(self) -> None:
+        with self._cuda:
+            self._compute()
 
     def mark(self) -> Event:
         with self._cuda:

@@ -112,6 +112,10 @@ class Gpu(Device[GpuTensor]):
         """Any thread may call it: the cache is replaced, not changed."""
         vars(self).pop("tables", None)
 
+    def follow_uploads(self) -> None:
+        """Makes work that other code queues next wait for the chunks that are under way."""
+        return
+
     @abstractmethod
     def launch(
         self,

@@ -59,6 +59,8 @@ class Turn:
         self.start: Mark | None = None
         self.end: Mark | None = None
         self.download: Mark | None = None  # After the copies of results that it started.
+        # Start and end of what its caller did on another thread, since its turn before this one.
+        self.errand: tuple[Mark, Mark] | None = None
         self.expected_seconds = 0.0
         self._costs: dict[Pace, float] = {}  # What the expectation was based on.
 
@@ -74,6 +76,9 @@ class Turn:
             self.download.wait()  # It comes later, so one wait serves both.
         self.end.wait()
         seconds = self.end.seconds_since(self.start)
+        if self.errand is not None:
+            start, end = self.errand
+            seconds += max(end.seconds_since(start), 0.0)
         if self.expected_seconds:
             error = min(max(seconds / self.expected_seconds, 1 / _MOST_SPEED_UP), _MOST_SLOW_DOWN)
             for pace, cost in self._costs.items():

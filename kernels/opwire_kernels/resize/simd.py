@@ -28,7 +28,7 @@ _SWAP_HALVES = [0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]
 _TRANSPOSE_ROUNDS = (2, _INTERLEAVE), (1, _INTERLEAVE), (4, _SWAP_HALVES)
 
 
-class _WholeNumber(numba.types.Integer):
+class _WholeNumber(numba.types.Integer):  # type: ignore[misc]
     """A 16-bit integer that means itself. numba's own two stand in for floats: see floats.py."""
 
 

@@ -111,6 +111,8 @@ class InferenceService:
         operator = models.find(self._operators, request.model_name, request.model_version)
         call.operator = operator.name
         program = programs.build(operator, request)
+        count = len(operator.outputs) or await self._pipeline.count_outputs(call, program)
+        programs.name_outputs(program, operator, count, request)
         data = tensors.read_data(request, raw_inputs)
         response, results = await self._pipeline.execute(
             call, ExecuteRequest(program=program), data, self._message_limit

@@ -1,0 +1,1 @@
+"""Operators that are written once, as a function of NumPy or CuPy arrays."""
