@@ -4,6 +4,7 @@ import argparse
 import itertools
 from concurrent.futures import ProcessPoolExecutor
 
+from opwire_kernels import caches
 from opwire_kernels.devices.cpu import CpuDevice
 from opwire_kernels.engine import Engine
 from opwire_kernels.families import cuda_modules
@@ -12,6 +13,7 @@ from opwire_kernels.selfcheck import withdraw_wrong_algorithms
 
 def compile_for_cpu() -> None:
     withdraw_wrong_algorithms(Engine(CpuDevice()))  # Its probes reach every kernel.
+    _require_saved()
 
 
 def compile_for_gpus(architectures: list[int]) -> None:
@@ -26,6 +28,13 @@ def _compile_module(job: tuple[int, int]) -> None:
 
     position, architecture = job
     compile_module(cuda_modules()[position], architecture)
+    _require_saved()
+
+
+def _require_saved() -> None:
+    """A server runs on without its cache, but here the cache is the whole point."""
+    if caches.write_errors:
+        raise OSError(caches.write_errors[0])
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from opwire_kernels.caches import cache_folder
-from opwire_kernels.devices.kernel import SOURCE_ROOT
+from opwire_kernels.sources import SOURCE_ROOT
 
 _HERE = Path(__file__).parent
 _HEADERS = sorted((_HERE / "include").glob("*.h"))

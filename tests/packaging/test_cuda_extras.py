@@ -53,7 +53,7 @@ def check_compiles(environment):
     precompile = [ROOT / "tools/precompile.py", "cuda", "--architectures", "90"]
     done = environment.run("env", "OPWIRE_CACHE_DIR=cache", environment.python, *precompile)
     assert done.returncode == 0, done.stderr
-    assert any(environment.folder.glob("cache/cubin/*.cubin"))
+    assert any(environment.folder.glob("cache/compiled/*"))
 
 
 def test_cuda_comes_in_the_version_that_cupy_was_built_for(environment, wheel):

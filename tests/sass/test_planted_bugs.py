@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from opwire_kernels import families
-from opwire_kernels.devices.kernel import SOURCE_ROOT, Kernel, Module
+from opwire_kernels.devices.kernel import Kernel, Module
 from opwire_kernels.errors import DeviceFaultError
+from opwire_kernels.sources import SOURCE_ROOT
 from tests.emulator.planted import BUGS
 from tests.sass import SassError, device, machine
 from tests.sass.decoding import decode

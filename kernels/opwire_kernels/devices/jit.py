@@ -1,11 +1,18 @@
 """numba, as the CPU kernels use it."""
 
+import pickle
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import llvmlite
 import numba
+import numpy as np
+from numba.core import compiler, serialize
 
-from opwire_kernels.caches import cache_folder
+from opwire_kernels import caches
+from opwire_kernels.sources import python_digest
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -15,15 +22,40 @@ _REORDER = {"reassoc", "contract", "nsz"}
 KERNELS: list[Any] = []
 
 
+class _KernelCache:
+    """Takes the place of numba's cache, which sees changes only in a kernel's own file."""
+
+    cache_path = None  # numba's statistics ask for it.
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if function.__closure__:
+            raise TypeError(f"{function.__qualname__} is a closure: its values cannot be cached")
+        code = function.__code__
+        # Hashed at import, since an upgrade may replace the files under a running process.
+        sources = python_digest(Path(function.__globals__["__file__"]))
+        self._function = function.__module__, function.__qualname__, code.co_firstlineno, sources
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        content = caches.load(self._identity(signature, context.codegen()))
+        if content is None:
+            return None
+        return compiler.CompileResult._rebuild(context, *pickle.loads(content))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if not compiled.library.has_dynamic_globals:  # Those are addresses in this process.
+            content = serialize.dumps(compiled._reduce())
+            caches.save(self._identity(signature, compiled.codegen), content)
+
+    def _identity(self, signature: Any, codegen: Any) -> str:
+        versions = sys.version_info[:2], numba.__version__, llvmlite.__version__, np.__version__
+        processor = codegen.magic_tuple()  # Its name and features.
+        return repr((self._function, signature, versions, processor, numba.config.BOUNDSCHECK))
+
+
 def _compile(function: _Function, *, fastmath: set[str] | bool) -> _Function:
-    # numba reads its cache folder here, at decoration; other users of numba keep their own.
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder() / "numba")
-    try:
-        compiled = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath=fastmath)(
-            function
-        )
-    finally:
-        numba.config.CACHE_DIR = previous
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
+    compiled._cache = _KernelCache(function)
     KERNELS.append(compiled)
     return cast(_Function, compiled)
 

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from opwire_kernels import tensors
+from opwire_kernels.sources import SOURCE_ROOT, cuda_sources
 from opwire_kernels.tensors import DType
 
 if TYPE_CHECKING:
     from opwire_kernels.devices.gpu import GpuRun, GpuTensor
-
-SOURCE_ROOT = Path(tensors.__file__).parent
 
 _PYTHON_VALUES = (int, float, list, tuple)
 
@@ -61,8 +60,7 @@ class Module:
 
     def sources(self) -> list[Path]:
         """The files whose text decides what the module compiles to."""
-        headers = {*self.path.parent.glob("*.cuh"), *(SOURCE_ROOT / "devices").glob("*.cuh")}
-        return [self.path, *sorted(headers)]
+        return cuda_sources(self.path)
 
 
 @dataclass(frozen=True)

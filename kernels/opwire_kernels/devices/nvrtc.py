@@ -5,15 +5,13 @@ after `import torch` may be one whose machine code the driver cannot load.
 """
 
 import ctypes
-import hashlib
-import json
-import tempfile
+import pickle
 from dataclasses import dataclass
-from pathlib import Path
 
-from opwire_kernels.caches import cache_folder
+from opwire_kernels import caches
 from opwire_kernels.devices import cuda_install
-from opwire_kernels.devices.kernel import SOURCE_ROOT, Module
+from opwire_kernels.devices.kernel import Module
+from opwire_kernels.sources import SOURCE_ROOT
 
 
 class CompileError(RuntimeError):
@@ -22,13 +20,9 @@ class CompileError(RuntimeError):
 
 @dataclass(frozen=True)
 class Cubin:
-    path: Path
+    code: bytes
     symbols: dict[str, str]  # kernel name -> mangled name
     log: str  # Has each kernel's registers and spills.
-
-    @property
-    def code(self) -> bytes:
-        return self.path.read_bytes()
 
 
 def version() -> tuple[int, int]:
@@ -45,14 +39,11 @@ def compile_module(module: Module, compute_capability: int) -> Cubin:
     ]
     texts = [path.read_text(encoding="utf-8") for path in module.sources()]
     identity = repr((version(), options, module.kernels, texts))
-    digest = hashlib.sha256(identity.encode()).hexdigest()[:32]
-    path = cache_folder() / "cubin" / f"{module.path.stem}-{digest}.cubin"
-    record = path.with_suffix(".json")
-    if not (record.exists() and path.exists()):
-        code, symbols, log = _compile(module, texts[0], options)
-        _write_whole(path, code)
-        _write_whole(record, json.dumps({"symbols": symbols, "log": log}).encode())
-    return Cubin(path, **json.loads(record.read_bytes()))
+    if content := caches.load(identity):
+        return Cubin(*pickle.loads(content))
+    compiled = _compile(module, texts[0], options)
+    caches.save(identity, pickle.dumps(compiled))
+    return Cubin(*compiled)
 
 
 def _compile(module: Module, source: str, options: list[str]) -> tuple[bytes, dict[str, str], str]:
@@ -96,11 +87,3 @@ def _call(function: str, *arguments: object) -> None:
     if status := getattr(nvrtc, f"nvrtc{function}")(*arguments):
         nvrtc.nvrtcGetErrorString.restype = ctypes.c_char_p
         raise CompileError(f"nvrtc{function}: {nvrtc.nvrtcGetErrorString(status).decode()}")
-
-
-def _write_whole(path: Path, data: bytes) -> None:
-    """Other servers may share the folder, and must never see half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        file.write(data)
-    Path(file.name).replace(path)

@@ -29,13 +29,8 @@ def test_quantised_kernels_use_the_int8_instructions(architecture):
     }
 
 
-class TuringModule(Module):
-    def sources(self):
-        return [self.path, *TILED.sources()]
-
-
 TILED = cuda_tiled.MODULE
-TURING = TuringModule(
+TURING = Module(
     Path(__file__).with_name("turing.cu"), [name for name in TILED.kernels if "Mma" in name]
 )
 
