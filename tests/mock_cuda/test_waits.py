@@ -1,11 +1,13 @@
 """How often the host waits for the device, and how often it launches, in calls through a server."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import pytest
 
 import opwire
+from opwire_kernels.tensors import spec
 from tests.support.servers import wait_until
 from tests.tenancy.wire import MIB, grow, outcome
 
@@ -83,6 +85,34 @@ def test_chunks_wait_only_when_a_ring_is_full(card, client, size, waits):
         with counting(card) as made:
             assert np.array_equal(client.pad(x, [(0, 0)]), x)
         assert made["waits"] == waits  # One is for the call itself.
+
+
+def start_download(gpu, size):
+    return gpu.download([gpu.allocate(spec(size, np.uint8))], 2 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "waits"),
+    [([64 * MIB], 2), ([32 * MIB, 1000], 2), ([64 * MIB] * 2, 7), ([64 * MIB] * 3, 19)],
+)
+def test_downloads_side_by_side_copy_each_chunk_once(card, gpu, sizes, waits):
+    with counting(card) as made:
+        downloads = [start_download(gpu, size) for size in sizes]
+        rounds = itertools.zip_longest(*reversed(downloads))
+        chunks = sum(chunk is not None for chunks in rounds for chunk in chunks)
+    assert made["cudaMemcpyAsync"] == chunks == sum(-(-size // (2 * MIB)) for size in sizes)
+    assert made["waits"] <= waits
+
+
+def test_a_stalled_reader_holds_one_batch_and_leaves_others_their_share(card, gpu):
+    with counting(card) as made:
+        stalled = start_download(gpu, 128 * MIB)
+        assert len(list(start_download(gpu, 128 * MIB))) == 64
+    assert made["cudaMemcpyAsync"] == 16 + 64
+    assert made["waits"] <= 1 + 64 // 8
+    with counting(card) as made:
+        assert len(list(stalled)) == 64
+    assert (made["cudaMemcpyAsync"], made["waits"]) == (48, 3)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])

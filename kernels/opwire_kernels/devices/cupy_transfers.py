@@ -100,12 +100,10 @@ class Parcel:
     """Bytes on their way to the host. Its stretch of the ring is free once nobody refers to it."""
 
     arrival: Event
+    data: memoryview  # Once it is unloaded.
 
-    def __init__(self, piece: Piece, stretch: Array, *, expendable: bool) -> None:
-        self.piece = piece
+    def __init__(self, stretch: Array) -> None:
         self.stretch: Array | None = stretch
-        self.expendable = expendable  # Its owner can fetch it again.
-        self.data: memoryview | None = None
 
     def unload(self) -> None:
         """Moves the bytes out of the ring, if they are still there."""
@@ -117,37 +115,56 @@ class Parcel:
 class Receiver(_Ring["weakref.ref[Parcel]"]):
     """From the device. Call it inside the `Context`."""
 
+    def __init__(self, stream: Stream, size: int) -> None:
+        super().__init__(stream, size)
+        self.sharers: weakref.WeakSet[Download] = weakref.WeakSet()  # Long and unfinished.
+
+    @property
+    def share(self) -> int:
+        """How many bytes one download may read ahead."""
+        return max(self._size // max(len(self.sharers), 1), PIECE_BYTES)
+
+    def make_room(self, size: int) -> None:
+        """Unloads the parcels in the next `size` bytes. Their owners find them in host memory."""
+        with self._lock:
+            end = self._next_position(size=0) + size - self._size
+            parcels = [user() for position, user in self._users if position < end]
+        for parcel in filter(None, parcels):
+            self.collect(parcel)
+
     def fetch(self, piece: Piece) -> Parcel:
         with self._lock:
-            parcel = self._queue(self._next_position(piece[1]), piece, expendable=False)
+            parcel = self._queue(self._next_position(piece[1]), piece)
             parcel.arrival = self.stream.record()
         return parcel
 
     def fetch_ahead(self, pieces: collections.deque[Piece]) -> list[Parcel]:
-        """Takes as many of the first pieces as there is room for. They share one wait."""
+        """Takes as many of the first pieces as fit the ring and a share. They need one wait."""
         parcels = []
         with self._lock:
-            while pieces:
+            allowed = self.share
+            while pieces and pieces[0][1] <= allowed:
+                allowed -= pieces[0][1]
                 position = self._next_position(pieces[0][1])
                 if not self._is_free(position, pieces[0][1]):
                     break
-                parcels.append(self._queue(position, pieces.popleft(), expendable=True))
+                parcels.append(self._queue(position, pieces.popleft()))
             arrival = self.stream.record()
-        for parcel in parcels:
-            parcel.arrival = arrival
+            for parcel in parcels:
+                parcel.arrival = arrival
         return parcels
 
     def collect(self, parcel: Parcel) -> memoryview:
         parcel.arrival.wait()  # Without the lock, so that others can queue meanwhile.
         with self._lock:
             parcel.unload()
-        return self.collect(self.fetch(parcel.piece)) if parcel.data is None else parcel.data
+        return parcel.data
 
-    def _queue(self, position: int, piece: Piece, *, expendable: bool) -> Parcel:
+    def _queue(self, position: int, piece: Piece) -> Parcel:
         address, size = piece
         pinned, stretch = self._take(position, size)
         runtime.memcpyAsync(pinned, address, size, runtime.memcpyDeviceToHost, self.stream.ptr)
-        parcel = Parcel(piece, stretch, expendable=expendable)
+        parcel = Parcel(stretch)
         self._users.append((position, weakref.ref(parcel)))
         return parcel
 
@@ -158,14 +175,15 @@ class Receiver(_Ring["weakref.ref[Parcel]"]):
 
     def _evict(self, user: weakref.ref[Parcel]) -> None:
         if parcel := user():
-            if parcel.expendable:  # Or a client that reads slowly could hold up the others.
-                parcel.stretch = None
-            else:
-                parcel.unload()
+            parcel.unload()
 
 
 class Download(Iterator[memoryview]):
-    """Reads ahead of its consumer, as far as the ring has room. Make it inside the `Context`."""
+    """Reads ahead of its consumer, in batches. Make it inside the `Context`; that never waits.
+
+    Long downloads share the ring equally. A batch that is in another's way moves to ordinary host
+    memory, so a slow reader holds one batch there, and nothing is copied from the device twice.
+    """
 
     def __init__(
         self, context: Context, receiver: Receiver, pieces: Sequence[Piece], owners: object
@@ -175,6 +193,9 @@ class Download(Iterator[memoryview]):
         self._receiver = receiver
         self._owners = owners
         self._unasked = collections.deque(pieces)
+        self._unread_bytes = sum(size for _, size in pieces)
+        if self._unread_bytes > PIECE_BYTES:
+            receiver.sharers.add(self)
         self._ahead = collections.deque(receiver.fetch_ahead(self._unasked))
         self.first_arrival = self._ahead[0].arrival if self._ahead else None
 
@@ -182,9 +203,13 @@ class Download(Iterator[memoryview]):
         receiver = self._receiver
         with self._context:
             if self._unasked and not self._ahead:
-                self._ahead += receiver.fetch_ahead(self._unasked)
-            if self._ahead:
-                return receiver.collect(self._ahead.popleft())
-            if self._unasked:
-                return receiver.collect(receiver.fetch(self._unasked.popleft()))
-        raise StopIteration
+                receiver.make_room(min(receiver.share, self._unread_bytes))
+                batch = receiver.fetch_ahead(self._unasked)  # Empty if others took the room.
+                self._ahead += batch or [receiver.fetch(self._unasked.popleft())]
+            if not self._ahead:
+                raise StopIteration
+            chunk = receiver.collect(self._ahead.popleft())
+        self._unread_bytes -= len(chunk)
+        if not self._unread_bytes:
+            receiver.sharers.discard(self)
+        return chunk
