@@ -89,7 +89,7 @@ class Allocations(_Library):
     def cudaMemsetAsync(self, address: Address, byte: c_int, size: c_size_t, stream: Handle):
         card = self._card
         with card.call("cudaMemsetAsync"):
-            card.enqueue(stream, lambda: card.memory.view(address, size).fill(byte))
+            card.enqueue(stream, lambda: card.memory.view(address, size).fill(byte), moved=size)
 
     def cudaMemcpyAsync(
         self, target: Address, source: Address, size: c_size_t, kind: c_int, stream: Handle
@@ -101,6 +101,7 @@ class Allocations(_Library):
             card.enqueue(
                 stream,
                 lambda: np.copyto(write(target, size), read(source, size)),
+                moved=2 * size if kind == _DEVICE_TO_DEVICE else 0,
                 is_computation=kind == _DEVICE_TO_DEVICE,
             )
 

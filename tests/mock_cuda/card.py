@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import itertools
+import math
 import threading
 
 from tests.mock_cuda.entry_points import StatusError
@@ -22,6 +23,7 @@ class Card:
         self.capability = (9, 0)
         self.computes = True  # Without it only copies to and from the host are done.
         self.kernel_seconds = lambda symbol, blocks: 1e-5  # By the device's own clock.
+        self.bytes_per_second = math.inf  # Read and written, by fills and copies on the device.
         self.refusals = {}  # The name of an entry point -> the status that it returns instead.
         self.running = threading.Event()  # Cleared, the device stands still, and waits block.
         self.running.set()
@@ -51,14 +53,14 @@ class Card:
         self.handles[handle] = meaning
         return handle
 
-    def enqueue(self, stream, work, seconds=_SECONDS_OF_A_COPY, *, is_computation=True):
+    def enqueue(self, stream, work, seconds=_SECONDS_OF_A_COPY, *, moved=0, is_computation=True):
         def run():
             try:
                 if not self.fault and (self.computes or not is_computation):
                     work()
             except SassError as error:
                 self.fault = str(error)
-            return seconds
+            return seconds + moved / self.bytes_per_second
 
         self.streams.enqueue(stream, run)
 

@@ -1,9 +1,13 @@
 """Fairness, cancellation, the hang limit and device time, on the mock's own clock."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
-from opwire_kernels.devices.turns import SLICE_SECONDS
+from opwire_kernels.algorithms import Target
+from opwire_kernels.devices.turns import SLICE_SECONDS, Pace, Turn
+from opwire_kernels.tensors import spec
 from opwire_server import _rpc
 from tests.mock_cuda.test_memory import Tenant
 from tests.support.servers import wait_until
@@ -126,6 +130,23 @@ def test_slices_are_sized_by_measured_time(card, lab, seconds):
         long_convolution(lab.client("ann"))
     typical = seconds * np.median(convolution_launches(card)) / total
     assert SLICE_SECONDS / 8 < typical < SLICE_SECONDS / 2
+
+
+@pytest.mark.parametrize(("speed", "checkpoints"), [(60e9, 16), (240e9, 16), (2900e9, 2)])
+def test_the_pace_of_a_large_copy_settles_on_the_cards_speed(card, gpu, speed, checkpoints):
+    card.bytes_per_second = speed
+    source, target = (gpu.allocate(spec(8 << 30, np.uint8)) for _ in range(2))
+    pace = Pace()
+    for _ in range(30):
+        checkpoint = mock.Mock()
+        turn = gpu.turn = Turn()
+        turn.start = gpu.mark()
+        with gpu.running(Target(), checkpoint, pace) as run:
+            run.copy(target, source)
+        turn.end = gpu.mark()
+        turn.wait()
+    assert turn.expected_seconds == pytest.approx(2 * source.nbytes / speed, rel=0.01)
+    assert checkpoint.call_count == checkpoints
 
 
 def test_little_is_queued_ahead_of_another_tenants_call(card, lab):

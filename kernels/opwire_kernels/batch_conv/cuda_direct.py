@@ -147,10 +147,11 @@ def _run(
         gpu.launch_in_slices(kernel, division.blocks, BLOCK, work, *arguments, sole, None)
     if partial_sums is not None:
         kernel = MODULE.kernel("finish_parts", y.dtype, problem.sum_dtype)
-        blocks, work = ceil_div(y.size, BLOCK), gpu.work_of_moving(BLOCK * 4 * division.parts)
+        blocks, block_bytes = ceil_div(y.size, BLOCK), BLOCK * 4 * division.parts
         sizes = y.size, division.parts, divisor(problem.window.output_pixels)
         finishing = partial_sums, *epilogue, *sizes, division.structs[-1]
-        gpu.launch_in_slices(kernel, blocks, BLOCK, work, *finishing)
+        with gpu.moving():
+            gpu.launch_in_slices(kernel, blocks, BLOCK, block_bytes, *finishing)
 
 
 def _block_work(depth: int) -> int:

@@ -217,8 +217,9 @@ def _algorithm(
         plan = _launches(problem.cache_key, choose)
         if plan.pack_blocks:
             packing = x, weight, packed_x, packed_weight, *plan.pack_arguments
-            pack, work = MODULE.kernel("pack_channels"), gpu.work_of_moving(_PACKING_BLOCK_BYTES)
-            gpu.launch_in_slices(pack, plan.pack_blocks, BLOCK, work, *packing)
+            pack = MODULE.kernel("pack_channels")
+            with gpu.moving():
+                gpu.launch_in_slices(pack, plan.pack_blocks, BLOCK, _PACKING_BLOCK_BYTES, *packing)
         x = packed_x if packed_x.size else x.view(INT32)
         weight = packed_weight if packed_weight.size else weight.view(INT32)
         kernel = MODULE.kernel("tiled", plan.gather, product)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from abc import abstractmethod
@@ -16,7 +17,7 @@ from numpy.typing import DTypeLike
 from opwire_kernels.algorithms import Target
 from opwire_kernels.devices.base import Check, Device
 from opwire_kernels.devices.kernel import Kernel, by_value
-from opwire_kernels.devices.turns import SLICE_SECONDS, WORK_PER_BYTE, Pace
+from opwire_kernels.devices.turns import SLICE_SECONDS, Pace
 from opwire_kernels.tensors import Array, DType, Shape, TensorSpec, bits_dtype, ceil_div
 
 Dimensions: TypeAlias = tuple[int, int, int]
@@ -155,7 +156,8 @@ class GpuRun:
         self._checkpoint = checkpoint
         self._pace = pace
         self._accounted = False
-        self._work_since_checkpoint = self._launches_since_checkpoint = 0
+        self._load_since_checkpoint = 0.0  # The work of a full launch is 1.
+        self._launches_since_checkpoint = 0
 
     def __enter__(self) -> Self:
         return self
@@ -249,17 +251,22 @@ class GpuRun:
         """Notes work just queued. After enough of it, others may get their turn."""
         self._accounted = True
         self._expect(work)
-        self._work_since_checkpoint += work
+        self._load_since_checkpoint += work / self._launch_work
         if (
-            2 * self._work_since_checkpoint >= self._launch_work
+            self._load_since_checkpoint >= 0.5
             or self._launches_since_checkpoint >= _MOST_LAUNCHES_PER_CHECKPOINT
         ):
-            self._work_since_checkpoint = self._launches_since_checkpoint = 0
+            self._load_since_checkpoint = self._launches_since_checkpoint = 0
             self._checkpoint()
 
-    def work_of_moving(self, nbytes: int) -> int:
-        """What to account for a step that only moves bytes, however slow the plan's others are."""
-        return math.ceil(nbytes * WORK_PER_BYTE / self._pace.cost)
+    @contextlib.contextmanager
+    def moving(self) -> Iterator[None]:
+        """For a step that only moves bytes: they are its work, and have a pace of their own."""
+        pace, self._pace = self._pace, self._pace.of_moving
+        try:
+            yield
+        finally:
+            self._pace = pace
 
     def _pieces(self, *tensors: GpuTensor) -> Iterator[tuple[GpuTensor, ...]]:
         """Cuts tensors of one size alike, and accounts for moving each piece of a large one."""
@@ -270,12 +277,13 @@ class GpuRun:
         for start in range(0, total, _PIECE_BYTES):
             size = min(_PIECE_BYTES, total - start)
             yield tuple(tensor.view(np.uint8).at(start).first(size) for tensor in tensors)
-            self.account(self.work_of_moving(len(tensors) * size))
+            with self.moving():
+                self.account(len(tensors) * size)
 
     @property
     def _launch_work(self) -> int:
         launches = min(self._pace.cost * _LAUNCHES_PER_SLICE, _MOST_LAUNCHES_PER_SLICE_WORK)
-        return int(self.SLICE_WORK / launches)
+        return max(1, int(self.SLICE_WORK / launches))
 
     def _expect(self, work: int) -> None:
         if turn := self._gpu.turn:

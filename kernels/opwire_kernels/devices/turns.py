@@ -4,6 +4,7 @@ A GPU does its work after the host has moved on. So the host has to guess how mu
 and hears later what that really took.
 """
 
+import functools
 import time
 from collections.abc import Hashable
 from typing import Any, Protocol
@@ -50,6 +51,13 @@ class Pace:
         self.cost = 1 + WORK_PER_BYTE * moved_bytes / self.work
         # A CPU learns this instead: for each loop, how many items made a good piece last time.
         self.piece_lengths: dict[Hashable, int] = {}
+
+    @functools.cached_property
+    def of_moving(self) -> "Pace":
+        """For the plan's steps that only move bytes. Its unit of work is a byte."""
+        pace = Pace()
+        pace.cost = WORK_PER_BYTE
+        return pace
 
 
 class Turn:
