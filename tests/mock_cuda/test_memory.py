@@ -186,6 +186,29 @@ def test_tensors_of_nearly_one_size_share_a_block(card, gpu):
     assert card.counts["cudaMalloc"] == 1
 
 
+def test_a_full_cache_gives_up_what_was_not_used_for_longest(card, gpu):
+    gpu.limit_cache(2 * GIB)
+    for size in (512, 1024, 640, 512, 256):  # The last passes the limit.
+        gpu.allocate(spec(size * MIB, "uint8"))
+    assert card.memory.used == (640 + 512 + 256) * MIB
+
+
+@pytest.mark.parametrize(
+    ("limit", "mebibytes", "allocations", "waits"),
+    [("2GiB", (4, 200), 30, 0), ("68GiB", (500, 8000), 180, 40)],
+)
+def test_calls_of_varied_sizes_reuse_blocks(card, lab, limit, mebibytes, allocations, waits):
+    lab.start(memory_limit=limit)
+    ann, chance = Tenant(lab.wire("ann")), random.Random(0)
+    card.counts.clear()
+    for _ in range(150):
+        size = chance.randint(*mebibytes) * MIB
+        ann.free(ann.keep(size, size + size // 2))
+    assert ann.outcomes == {"OK": 150}
+    assert card.counts["cudaMalloc"] <= allocations
+    assert card.counts["cudaDeviceSynchronize"] <= waits
+
+
 def test_a_cancelled_upload_counts_until_its_copy_has_let_go(card, lab):
     lab.start()
     card.running.clear()

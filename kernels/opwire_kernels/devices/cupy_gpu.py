@@ -120,7 +120,7 @@ class CupyGpu(Gpu):
 
     def release_idle_memory(self) -> None:
         self.forget_tables()
-        with self._blocks.lock, self._cuda:
+        with self._cuda:
             self._blocks.release_idle()
 
     def write(self, tensor: GpuTensor, offset: int, data: memoryview) -> None:
