@@ -9,7 +9,6 @@ from opwire_kernels.algorithms import Target
 from opwire_kernels.devices.turns import SLICE_SECONDS, Pace, Turn
 from opwire_kernels.tensors import spec
 from opwire_server import _rpc
-from tests.mock_cuda.test_memory import Tenant
 from tests.support.servers import wait_until
 from tests.tenancy.wire import MIB, grow, outcome
 
@@ -54,18 +53,15 @@ def chain_of_pads(size, nodes):
 
 
 def convolution_launches(card):
-    """The blocks of each launch of the kernel that had most launches."""
-    symbols = [symbol for symbol, _ in card.launches]
-    most = max(symbols, key=symbols.count, default=None)
-    return [blocks for symbol, blocks in card.launches if symbol == most]
+    """The blocks of each launch of the tensor cores' kernel."""
+    return [blocks for symbol, blocks in card.launches if "Mma" in symbol]
 
 
 def make_convolution_take(card, lab, seconds):
     """Learns its size from a first run, and has the server forget its pace."""
     long_convolution(lab.client("ann"))
-    symbols = [symbol for symbol, _ in card.launches]
-    kernel, total = max(symbols, key=symbols.count), sum(convolution_launches(card))
-    card.kernel_seconds = lambda symbol, blocks: seconds * blocks / total * (symbol == kernel)
+    total = sum(convolution_launches(card))
+    card.kernel_seconds = lambda symbol, blocks: seconds * blocks / total * ("Mma" in symbol)
     card.launches.clear()
     lab.server.pipeline._planner._cache.clear()
     return total
@@ -100,7 +96,7 @@ def test_device_time_is_shared_by_weight(card, lab, weight, bobs_seconds):
     assert [blocks for _, blocks in card.launches[:36]].count(1) == pytest.approx(27, abs=2)
 
 
-def test_a_newcomer_does_not_pay_for_a_guess_that_was_too_high(card, lab):
+def test_a_newcomer_does_not_pay_for_a_guess_that_was_too_high(card, lab, monkeypatch):
     card.kernel_seconds = lambda symbol, blocks: 0.01
     lab.start()
     ann = lab.wire("ann")
@@ -108,8 +104,10 @@ def test_a_newcomer_does_not_pay_for_a_guess_that_was_too_high(card, lab):
         assert outcome(ann.future("Execute", grow(BOB))) == "OK"
     card.launches.clear()
     card.running.clear()
-    overrated = lab.pool.submit(Tenant(ann).keep, 30 << 30)
-    wait_until(lambda: card.launches)
+    with monkeypatch.context() as patch:
+        patch.setattr(Turn, "expect", lambda turn, *_: setattr(turn, "expected_seconds", 1))
+        overrated = ann.future("Execute", grow(BOB))
+        wait_until(lambda: launcher(lab)._on_device)
     futures = [ann.future("Execute", grow(BOB)) for _ in range(25)]
     wait_until(lambda: len(launcher(lab)._unfinished) == 26 and not launcher(lab)._has_room())
     assert launcher(lab)._on_device[0].turn.expected_seconds > 0.1
@@ -117,7 +115,7 @@ def test_a_newcomer_does_not_pay_for_a_guess_that_was_too_high(card, lab):
     wait_until(lambda: len(launcher(lab)._queues) == 2)
     card.running.set()
     assert {outcome(future) for future in futures} == {"OK"}
-    assert overrated.result()
+    assert outcome(overrated) == "OK"
     assert [blocks for _, blocks in card.launches].index(1) == 2
 
 

@@ -240,7 +240,11 @@ class GpuRun:
         self._launches_since_checkpoint += 1
         m, n, k, batch = sizes
         moved = batch * (m * k + k * n + m * n) * product.a.tensor.dtype.itemsize
-        self.account(max(math.prod(sizes), self.work_of_moving(moved)))
+        if math.prod(sizes) * self._pace.cost >= moved * self._pace.of_moving.cost:
+            self.account(math.prod(sizes))
+        else:  # A thin product is bound by its bytes, not by its multiply-adds.
+            with self.moving():
+                self.account(moved)
 
     def check_later(self, report: GpuTensor, judge: Callable[[Array], None]) -> None:
         """For faults in the data. `judge` gets the small tensor once it is there, and may raise."""
