@@ -5,10 +5,7 @@ the event loop, and a client is not tied to one loop.
 """
 
 import asyncio
-import functools
-import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeAlias, TypeVar, overload
 
 from numpy.typing import ArrayLike
@@ -22,12 +19,12 @@ from opwire._operators import Operators
 from opwire._options import Options
 from opwire._remote import Remote
 from opwire._reports import Info, Plan
+from opwire._threads import off_event_loop
 from opwire._wire.tensors import Array
 
 _Result = TypeVar("_Result")
 _Pending: TypeAlias = Coroutine[Any, Any, _Result]
 
-_MAX_CALLS_IN_FLIGHT = 128  # Further ones wait their turn.
 _TIMEOUT_GRACE_SECONDS = 0.1
 
 
@@ -41,7 +38,7 @@ class AsyncRemoteTensor(Remote):
 
     async def free(self) -> None:
         """Gives its memory back now. Calls that already use it are not disturbed."""
-        await asyncio.to_thread(self._free)
+        await off_event_loop(self._free)
 
     async def __aenter__(self) -> Self:
         return self
@@ -93,7 +90,7 @@ class AsyncClient(
 
     async def close(self) -> None:
         """Frees the remote tensors and disconnects, for every client from `with_options` too."""
-        await asyncio.to_thread(self._connection.close)
+        await off_event_loop(self._connection.close)
 
     async def __aenter__(self) -> Self:
         return self
@@ -114,22 +111,19 @@ async def _run(connection: Connection, options: Options, wanted: Sequence[Any]) 
 
 
 async def _on_thread(options: Options, call: Callable[..., _Result], *arguments: Any) -> _Result:
-    attempts = Attempts(options.timeout, cancellable=True)
+    attempts = Attempts(options.timeout, often_cancelled=True)
+
+    def work() -> _Result:
+        attempts.check_cancelled()  # Perhaps while it waited for its turn.
+        return call(attempts, *arguments)
+
+    # For a call that waits for a thread. One that has a thread keeps its own time.
+    limit = asyncio.timeout(options.timeout and options.timeout + _TIMEOUT_GRACE_SECONDS)
     try:
-        # For a call that waits for a thread. One that has a thread keeps its own time.
-        async with asyncio.timeout(options.timeout and options.timeout + _TIMEOUT_GRACE_SECONDS):
-            return await asyncio.wrap_future(
-                _threads(os.getpid()).submit(call, attempts, *arguments)
-            )
-    except TimeoutError:
+        async with limit:
+            return await off_event_loop(work, in_turn=True)
+    except BaseException as failure:
         attempts.cancel()
-        raise DeadlineExceeded("the call did not finish within its timeout") from None
-    except asyncio.CancelledError:
-        attempts.cancel()
+        if isinstance(failure, TimeoutError) and limit.expired():
+            raise DeadlineExceeded("the call did not finish within its timeout") from None
         raise
-
-
-@functools.cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    """A pool for each process, since a forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(_MAX_CALLS_IN_FLIGHT, "opwire-call")

@@ -4,15 +4,16 @@ import contextlib
 import random
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import grpc
 from google.protobuf.message import Message
 
 from opwire import _errors as errors
+from opwire import _forks as forks
 from opwire._channels import Stub
-from opwire._forks import delaying_forks
+from opwire._threads import in_background
 from opwire._wire.framing import SERVICE
 from opwire._wire.status import Reason
 
@@ -27,24 +28,29 @@ _LONGEST_TIMEOUT_SECONDS = 1e8  # gRPC's clock overflows on far larger ones.
 
 
 class Attempts:
-    def __init__(self, timeout: float | None, *, cancellable: bool = False) -> None:
+    def __init__(self, timeout: float | None, *, often_cancelled: bool = False) -> None:
+        """A call that is `often_cancelled` takes more CPU time, and cancelling it costs little."""
         self._start = time.monotonic()
         self._timeout = timeout and min(timeout, _LONGEST_TIMEOUT_SECONDS)
         self._pause = _FIRST_PAUSE_SECONDS
         self._spent: set[str] = set()
-        self._cancelled = threading.Event() if cancellable else None
-        self._active: Any = None
+        self._often_cancelled = often_cancelled
+        self._cancelled = False
+        self._stop: Callable[[], object] | None = None  # Ends what the call is waiting for.
 
     @property
     def remaining(self) -> float | None:
         return self._timeout and max(0.0, self._start + self._timeout - time.monotonic())
 
     def cancel(self) -> None:
-        """Ends the call from another thread."""
-        assert self._cancelled is not None
-        self._cancelled.set()
-        if (active := self._active) is not None:
-            active.cancel()
+        """Ends the call from another thread. Takes no lock, so the main thread may call it."""
+        self._cancelled = True
+        if (stop := self._stop) is not None:
+            in_background(stop)
+
+    def check_cancelled(self) -> None:
+        if self._cancelled:
+            raise errors.Error("the call was cancelled")
 
     def once(self, remedy: str) -> bool:
         """True the first time that a call asks for this remedy."""
@@ -64,8 +70,10 @@ class Attempts:
             patience = self._timeout or float("inf")
         else:
             return False
-        in_time = time.monotonic() + pause < self._start + patience
-        return in_time and not (self._cancelled or threading.Event()).wait(pause)
+        if time.monotonic() + pause >= self._start + patience:
+            return False
+        self._sleep(pause)
+        return True
 
     def ask(self, stub: Stub, method: str, request: Message, reply: type[_Reply]) -> _Reply:
         """One attempt at a method of the opwire service."""
@@ -75,45 +83,62 @@ class Attempts:
 
     def unary(self, stub: Stub, path: str, request: bytes) -> bytes:
         method = stub.unary(path)
-        with _translated(stub):
-            if self._cancelled is None:  # A future costs a thread switch.
-                reply = method(request, timeout=self.remaining, metadata=stub.metadata)
-            else:
+        with _InGrpc(self, stub) as token:
+            if self._often_cancelled:
                 future = method.future(request, timeout=self.remaining, metadata=stub.metadata)
-                with self._watching(future):
-                    reply = future.result()
-        return cast(bytes, reply)
+                self._wait_for(future.cancel)
+                return cast(bytes, future.result())
+            self._wait_for(lambda: stub.abandon(token))
+            self.check_cancelled()
+            return cast(bytes, method(request, timeout=self.remaining, metadata=stub.metadata))
 
     @contextlib.contextmanager
-    def stream(self, stub: Stub, requests: Iterator[bytes]) -> Iterator[Iterator[bytes]]:
-        with _translated(stub), stub.stream() as method:
+    def stream(self, stub: Stub, requests: Iterator[bytes]) -> Iterator[Any]:
+        """Yields gRPC's call, which is an iterator of replies."""
+        with _InGrpc(self, stub), stub.stream() as method:
             call = method(requests, timeout=self.remaining, metadata=stub.metadata)
-            with self._watching(call):
+            try:
+                self._wait_for(call.cancel)
                 yield call
+            finally:
+                call.cancel()  # Does nothing to a call that has ended.
 
-    @contextlib.contextmanager
-    def _watching(self, call: Any) -> Iterator[None]:
-        self._active = call
+    def _wait_for(self, stop: Callable[[], object]) -> None:
+        self._stop = stop
+        if self._cancelled:
+            stop()
+
+    def _sleep(self, seconds: float) -> None:
+        woken = threading.Event()
+        self._wait_for(lambda: woken.set())
+        woken.wait(seconds)
+        self._stop = None
+        self.check_cancelled()
+
+
+class _InGrpc:
+    """Surrounds one RPC: holds back forks, keeps the stub open, and translates gRPC's errors."""
+
+    def __init__(self, attempts: Attempts, stub: Stub) -> None:
+        self._attempts = attempts
+        self._stub = stub
+
+    def __enter__(self) -> object:
+        self._attempts.check_cancelled()
+        forks.enter(self)
+        self._stub.enter(self)
+        return self
+
+    def __exit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
+        self._attempts._stop = None
         try:
-            if self._cancelled is not None and self._cancelled.is_set():
-                call.cancel()
-            yield
+            self._stub.leave(self)
         finally:
-            self._active = None
-            call.cancel()  # Does nothing to a call that has ended.
-
-
-@contextlib.contextmanager
-def _translated(stub: Stub) -> Iterator[None]:
-    try:
-        with delaying_forks():
-            yield
-    except grpc.RpcError as failure:
-        # gRPC's call raises itself: a cycle that would keep our callers' remote tensors alive.
-        raise errors.from_grpc(failure, stub.address) from failure.with_traceback(None)
-    except grpc.FutureCancelledError as failure:
-        raise errors.Unavailable("the call was cancelled") from failure
-    except ValueError as failure:
-        if "channel" not in str(failure).lower():  # gRPC's word on a channel closed meanwhile.
-            raise
-        raise errors.Error("the client is closed") from failure
+            forks.leave(self)
+        if isinstance(failure, grpc.RpcError):
+            # gRPC's call raises itself: a cycle that would keep our callers' remote tensors alive.
+            raise errors.from_grpc(failure, self._stub.address) from failure.with_traceback(None)
+        if isinstance(failure, grpc.FutureCancelledError):
+            raise errors.Error("the call was cancelled") from failure
+        if isinstance(failure, ValueError) and "Cannot invoke RPC" in str(failure):
+            raise errors.Unavailable("the connection was closed as the call began") from failure

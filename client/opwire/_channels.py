@@ -49,7 +49,25 @@ class Stub:
         # A balanced channel has a connection to every replica already.
         self._max_channels = 1 if endpoint.balanced and replica is None else _MAX_CONNECTIONS
         self._lock = threading.RLock()
+        self._calls: set[object] = set()  # Those in flight that somebody waits for.
+        self.retired = False
         _live_stubs.add(self)
+
+    def enter(self, call: object) -> None:
+        self._calls.add(call)
+
+    def leave(self, call: object) -> None:
+        self._calls.discard(call)
+        if self.retired and not self._calls:
+            self.close()
+
+    def abandon(self, call: object) -> None:
+        """Ends a blocking unary call, for which gRPC has no way but to close its channel.
+
+        New calls get a new stub, and this one closes as soon as its other calls have ended.
+        """
+        self.retired = True
+        self.leave(call)
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[Any]:
@@ -83,7 +101,7 @@ class Channels:
         with self._lock:
             if self._closed:
                 raise Error("the client is closed")
-            if replica not in self._stubs:
+            if replica not in self._stubs or self._stubs[replica].retired:
                 self._stubs[replica] = Stub(self.endpoint, replica)
             return self._stubs[replica]
 

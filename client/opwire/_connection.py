@@ -1,7 +1,12 @@
-"""Routes and retries calls. A client shares one with its graphs and its remote tensors."""
+"""Routes and retries calls. A client shares one with its graphs and its remote tensors.
 
+Any thread may call its public methods: they move the work off the main thread by themselves.
+"""
+
+import functools
 import os
 import secrets
+import sys
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +23,7 @@ from opwire._options import Options, Progress
 from opwire._program import Program
 from opwire._remote import Remote
 from opwire._reports import Info, Plan, read_info, read_plan
+from opwire._threads import off_main_thread
 from opwire._wire import framing, messages
 from opwire._wire.status import Reason
 
@@ -33,6 +39,10 @@ class _Link(NamedTuple):
     channels: Channels
     leases: Leases
 
+    def close(self) -> None:
+        self.leases.close()
+        self.channels.close()
+
 
 class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
@@ -44,40 +54,52 @@ class Connection:
 
     def close(self) -> None:
         self.closed = True
-        if link := self._links.get(os.getpid()):
-            link.leases.close()
-            link.channels.close()
+        # Late in an exit the leases have been ended, and a thread may have died holding a lock.
+        if not sys.is_finalizing() and (link := self._links.get(os.getpid())):
+            off_main_thread(link.close)
 
     def flush_releases(self, attempts: Attempts) -> None:
-        self._link().leases.flush(attempts)
+        off_main_thread(lambda: self._link().leases.flush(attempts))
 
     def is_ready(self, attempts: Attempts) -> bool:
-        reply = attempts.unary(self._link().channels.stub(None), _HEALTH_CHECK, b"")
+        def check() -> bytes:
+            return attempts.unary(self._link().channels.stub(None), _HEALTH_CHECK, b"")
+
         health = messages.HealthCheckResponse
-        return health.FromString(reply).status == health.SERVING
+        return health.FromString(off_main_thread(check, attempts.cancel)).status == health.SERVING
 
     def info(self, attempts: Attempts) -> Info:
         self.flush_releases(attempts)
         request = messages.GetInfoRequest()
-        return read_info(self._ask(attempts, "GetInfo", request, messages.GetInfoResponse))
+        ask = functools.partial(self._ask, attempts, "GetInfo", request, messages.GetInfoResponse)
+        return read_info(off_main_thread(ask, attempts.cancel))
 
     def plan(self, attempts: Attempts, wanted: Sequence[Any]) -> Plan:
         with Program(wanted) as program:
             planned = program.request
         request = messages.PlanRequest(program=planned.program, stored_inputs=list(planned.handles))
-        return read_plan(self._ask(attempts, "Plan", request, messages.PlanResponse))
+        ask = functools.partial(self._ask, attempts, "Plan", request, messages.PlanResponse)
+        return read_plan(off_main_thread(ask, attempts.cancel))
 
     def run(
         self, attempts: Attempts, wanted: Sequence[Any], options: Options, remote: type[Remote]
     ) -> list[Any]:
         """An array for each wanted value, or a `remote` for each that is kept."""
-        with Program(wanted) as program:
+
+        def results() -> list[Any]:
             lease, (outputs, arrays) = self._execute(attempts, program, options.progress)
-        downloaded = iter(arrays)
-        return [
-            remote(self, options, lease, output) if lease and output.handle else next(downloaded)
-            for output in outputs
-        ]
+            fetched = iter(arrays)
+            return [
+                remote(self, options, lease, output) if lease and output.handle else next(fetched)
+                for output in outputs
+            ]
+
+        with Program(wanted) as program:  # Here, since an input may be tied to its thread.
+            try:
+                return off_main_thread(results, attempts.cancel)
+            except exchange.CallbackError as carrier:
+                raised = carrier.raised
+            raise raised.pop()
 
     def _link(self) -> _Link:
         if self.closed:
@@ -135,6 +157,7 @@ class Connection:
 
     def _recover(self, attempts: Attempts, error: Error, replica: str | None) -> bool:
         """Gets ready for another attempt, or returns False."""
+        attempts.check_cancelled()
         if isinstance(error, Unavailable):
             channels, leases = self._link()
             leases.leave(replica)

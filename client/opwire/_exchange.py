@@ -1,7 +1,7 @@
 """One attempt to run a program: a single message each way, or a stream of chunks."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +14,13 @@ from opwire._wire import framing, messages, tensors
 from opwire._wire.tensors import Array
 
 Outcome = tuple[Sequence[messages.Output], list[Array]]
+
+
+class CallbackError(Exception):
+    """Carries what `progress` raised, so that nothing on its way takes it for the call's own."""
+
+    def __init__(self, raised: BaseException) -> None:
+        self.raised = [raised]  # The receiver takes it out, which leaves no cycle.
 
 
 def unary(attempts: Attempts, stub: Stub, program: Program, progress: Progress | None) -> Outcome:
@@ -34,15 +41,16 @@ def streamed(
     try:
         with attempts.stream(stub, upload.messages()) as replies:
             go_ahead = _next_part(replies, "go_ahead").go_ahead
-            upload.start(_Meter(progress, program.input_bytes + go_ahead.result_bytes))
+            total = program.input_bytes + go_ahead.result_bytes
+            upload.start(_Meter(progress, total), replies.cancel)
             response = _next_part(replies, "header").header
             arrays = _allocate(response)
             upload.meter.correct_total(program.input_bytes + sum(each.nbytes for each in arrays))
             _fill(arrays, _chunks(replies), upload.meter)
             return response.outputs, arrays
     except Exception:
-        if upload.failure is not None:
-            raise upload.failure from None
+        if upload.failures:
+            raise upload.failures.pop() from None
         raise
     finally:
         upload.stop()
@@ -65,7 +73,10 @@ class _Meter:
         if self._progress is not None:
             with self._lock:
                 self._done += count
-                self._progress(self._done, self.total)
+                try:
+                    self._progress(self._done, self.total)
+                except BaseException as raised:
+                    raise CallbackError(raised) from None
 
 
 class _Upload:
@@ -73,13 +84,15 @@ class _Upload:
 
     def __init__(self, program: Program) -> None:
         self.meter = _Meter(None, 0)
-        self.failure: Exception | None = None  # gRPC would log it, and report "unknown".
+        self.failures: list[Exception] = []  # gRPC would log one, and report "unknown".
+        self._cancel: Callable[[], object] = lambda: None
         self._program = program
         self._decided = threading.Event()
         self._stopped = False
 
-    def start(self, meter: _Meter) -> None:
+    def start(self, meter: _Meter, cancel: Callable[[], object]) -> None:
         self.meter = meter
+        self._cancel = cancel
         self._decided.set()
 
     def stop(self) -> None:
@@ -97,8 +110,9 @@ class _Upload:
                         return
                     self.meter.add(len(chunk))
                     yield framing.pack(None, [chunk])
-        except Exception as error:  # Ending the stream early makes the server fail the call.
-            self.failure = error
+        except Exception as error:
+            self.failures.append(error)
+            self._cancel()
 
 
 def _next_part(replies: Iterator[bytes], part: str) -> messages.ExecuteStreamResponse:

@@ -4,47 +4,48 @@ gRPC cannot prepare for a fork while a thread is inside it, and the child then d
 connections of its parent.
 """
 
-import contextlib
 import os
-import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Sized
 
 _LONGEST_WAIT_SECONDS = 30.0  # Also what ends the wait of a fork from inside a call.
+_POLL_SECONDS = 0.002
+
+# Each side lists itself and then looks at the other's list, so they need no lock.
+_calls: set[object] = set()
+_forks: list[None] = []
 
 
-class _Gate:
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._changed = threading.Condition()
-        self._calls = 0
-        self._forks = 0
-
-    @contextlib.contextmanager
-    def call(self) -> Iterator[None]:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._forks, _LONGEST_WAIT_SECONDS)
-            self._calls += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._calls = max(0, self._calls - 1)  # A child starts from 0.
-                self._changed.notify_all()
-
-    def close(self) -> None:
-        with self._changed:
-            self._forks += 1
-            self._changed.wait_for(lambda: not self._calls, _LONGEST_WAIT_SECONDS)
-
-    def open(self) -> None:
-        with self._changed:
-            self._forks -= 1
-            self._changed.notify_all()
+def enter(call: object) -> None:
+    _calls.add(call)
+    while _forks:
+        _calls.discard(call)
+        forked = _wait_until_empty(_forks)
+        _calls.add(call)
+        if not forked:
+            break
 
 
-_gate = _Gate()
-delaying_forks = _gate.call
+def leave(call: object) -> None:
+    _calls.discard(call)
+
+
+def _wait_until_empty(listed: Sized) -> bool:
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while listed and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    return time.monotonic() < deadline
+
+
+def _before_fork() -> None:
+    _forks.append(None)
+    _wait_until_empty(_calls)
+
+
+def _reset() -> None:
+    _calls.clear()
+    _forks.clear()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_gate.close, after_in_parent=_gate.open, after_in_child=_gate.reset)
+    os.register_at_fork(before=_before_fork, after_in_parent=_forks.pop, after_in_child=_reset)

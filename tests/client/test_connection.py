@@ -1,7 +1,5 @@
 import pickle
 import socket
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -9,18 +7,12 @@ import numpy as np
 import pytest
 
 import opwire
-from tests.support.servers import child_environment, running
+from tests.client.scripts import run_script
+from tests.support.servers import running
 
 
 def works(client, number=1):
     return client.pad([number], [(1, 0)]).tolist() == [0, number]
-
-
-def run_script(script, **variables):
-    command = [sys.executable, "-c", script]
-    environment = child_environment(**variables)
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
 
 
 def test_the_address_comes_from_the_environment(cpu_server, monkeypatch):
