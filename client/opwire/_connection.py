@@ -24,13 +24,12 @@ from opwire._program import Program
 from opwire._remote import Remote
 from opwire._reports import Info, Plan, read_info, read_plan
 from opwire._threads import off_main_thread
-from opwire._wire import framing, messages
+from opwire._wire import messages
 from opwire._wire.status import Reason
 
 _Reply = TypeVar("_Reply", bound=Message)
 
 _HEALTH_CHECK = "/grpc.health.v1.Health/Check"
-_MAX_REMEMBERED_PROGRAMS = 256
 # Limits that may be full only of tensors whose release is still queued.
 _STORAGE_LIMITS = (Reason.MEMORY_LIMIT.name, Reason.COUNT_LIMIT.name)
 
@@ -49,8 +48,6 @@ class Connection:
         self.endpoint = endpoint
         self.closed = False
         self._links: dict[int, _Link] = {}  # By process id: a forked child connects anew.
-        # Small programs with large results, to spare them a refused unary call each time.
-        self._needs_stream: set[bytes] = set()
 
     def close(self) -> None:
         self.closed = True
@@ -174,32 +171,16 @@ class Connection:
         progress: Progress | None,
     ) -> exchange.Outcome:
         if lease is None:
-            return self._exchange(attempts, stub, program, progress)
+            return exchange.run(attempts, stub, program, progress)
         program.request.lease = lease.id
         program.request.request_id = secrets.token_hex(16)
         try:
-            return self._exchange(attempts, stub, program, progress)
+            return exchange.run(attempts, stub, program, progress)
         except BaseException as failure:
             # Unless the server itself failed the call, it may have kept results that never came.
             if not (isinstance(failure, Error) and failure.reason):
                 lease.abandon(program.request.request_id)
             raise
-
-    def _exchange(
-        self, attempts: Attempts, stub: Stub, program: Program, progress: Progress | None
-    ) -> exchange.Outcome:
-        if program.input_bytes <= framing.MAX_INLINE_BYTES:
-            signature = program.request.program.SerializeToString(deterministic=True)
-            if signature not in self._needs_stream:
-                try:
-                    return exchange.unary(attempts, stub, program, progress)
-                except Error as error:
-                    if error.reason != Reason.RESULT_NEEDS_STREAM.name:
-                        raise
-                if len(self._needs_stream) >= _MAX_REMEMBERED_PROGRAMS:
-                    self._needs_stream.clear()
-                self._needs_stream.add(signature)
-        return exchange.streamed(attempts, stub, program, progress)
 
 
 def _holder(remotes: Sequence[Remote]) -> str | None:

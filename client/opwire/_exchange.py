@@ -7,11 +7,16 @@ import numpy as np
 
 from opwire._attempts import Attempts
 from opwire._channels import Stub
-from opwire._errors import Internal
+from opwire._errors import Error, Internal
 from opwire._options import Progress
 from opwire._program import Program
 from opwire._wire import framing, messages, tensors
-from opwire._wire.tensors import Array
+from opwire._wire.status import Reason
+from opwire._wire.tensors import Array, DType
+
+_EXECUTE = f"/{framing.SERVICE}/Execute"
+_SMALL_REPLY_BYTES = 64 << 10  # Up to here, protobuf's copies cost less than avoiding them.
+_MISMATCH = "the server's data does not match the shapes that it declared"
 
 Outcome = tuple[Sequence[messages.Output], list[Array]]
 
@@ -23,14 +28,35 @@ class CallbackError(Exception):
         self.raised = [raised]  # The receiver takes it out, which leaves no cycle.
 
 
+def run(attempts: Attempts, stub: Stub, program: Program, progress: Progress | None) -> Outcome:
+    if max(program.input_bytes, program.result_bytes) <= framing.MAX_INLINE_BYTES:
+        try:
+            return unary(attempts, stub, program, progress)
+        except Error as error:
+            if error.reason != Reason.RESULT_NEEDS_STREAM.name:
+                raise
+    return streamed(attempts, stub, program, progress)
+
+
 def unary(attempts: Attempts, stub: Stub, program: Program, progress: Progress | None) -> Outcome:
     request = framing.pack(program.request, map(tensors.wire_bytes, program.arrays))
-    reply = attempts.unary(stub, f"/{framing.SERVICE}/Execute", request)
-    response, payloads = framing.unpack(messages.ExecuteResponse, reply)
-    arrays = _allocate(response)
-    meter = _Meter(progress, program.input_bytes + sum(map(len, payloads)))
-    _fill(arrays, filter(len, payloads), _Meter(None, 0))
-    meter.add(meter.total)
+    reply = attempts.unary(stub, _EXECUTE, request)
+    payloads: Sequence[bytes | memoryview]
+    if len(reply) <= _SMALL_REPLY_BYTES:
+        response = messages.ExecuteResponse.FromString(reply)
+        payloads = response.data
+    else:
+        response, payloads = framing.unpack(messages.ExecuteResponse, reply)
+    try:
+        arrays = [
+            np.frombuffer(payload, dtype).reshape(shape).copy()
+            for (shape, dtype), payload in zip(_returned(response), payloads, strict=True)
+        ]
+    except ValueError as error:
+        raise Internal(_MISMATCH) from error
+    if progress is not None:
+        meter = _Meter(progress, program.input_bytes + sum(map(len, payloads)))
+        meter.add(meter.total)
     return response.outputs, arrays
 
 
@@ -44,7 +70,7 @@ def streamed(
             total = program.input_bytes + go_ahead.result_bytes
             upload.start(_Meter(progress, total), replies.cancel)
             response = _next_part(replies, "header").header
-            arrays = _allocate(response)
+            arrays = [np.empty(shape, dtype) for shape, dtype in _returned(response)]
             upload.meter.correct_total(program.input_bytes + sum(each.nbytes for each in arrays))
             _fill(arrays, _chunks(replies), upload.meter)
             return response.outputs, arrays
@@ -127,9 +153,10 @@ def _chunks(replies: Iterator[bytes]) -> Iterator[memoryview]:
         yield from framing.unpack(messages.ExecuteStreamResponse, reply)[1]
 
 
-def _allocate(response: messages.ExecuteResponse) -> list[Array]:
+def _returned(response: messages.ExecuteResponse) -> list[tuple[tuple[int, ...], DType]]:
+    """The shape and dtype of each output that was not kept."""
     types = [output.type for output in response.outputs if not output.handle]
-    return [np.empty(tuple(kind.shape), tensors.dtype_from_code(kind.dtype)) for kind in types]
+    return [(tuple(kind.shape[:]), tensors.dtype_from_code(kind.dtype)) for kind in types]
 
 
 def _fill(arrays: list[Array], chunks: Iterator[memoryview], meter: _Meter) -> None:
@@ -138,7 +165,7 @@ def _fill(arrays: list[Array], chunks: Iterator[memoryview], meter: _Meter) -> N
         while unfilled.size:
             chunk = next(chunks, None)
             if chunk is None or len(chunk) > unfilled.size:
-                raise Internal("the server's data does not match the shapes that it declared")
+                raise Internal(_MISMATCH)
             unfilled[: len(chunk)] = chunk  # NumPy, unlike a memoryview, releases the GIL.
             unfilled = unfilled[len(chunk) :]
             meter.add(len(chunk))

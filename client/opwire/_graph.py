@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from opwire._connection import Connection
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Step:
     """A node whose inputs are still Python objects."""
 

@@ -1,15 +1,27 @@
 """Turns the values that a caller wants into the program that computes them."""
 
+import functools
 from collections.abc import Hashable, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from opwire._errors import InvalidArgument, NotFound, ResourceExhausted
 from opwire._graph import Keep, Step, Value
 from opwire._remote import Remote
+from opwire._result_sizes import result_bytes
 from opwire._wire import framing, messages, tensors
 from opwire._wire.tensors import Array
+
+_MAX_REMEMBERED_PROGRAMS = 1024
+_MAX_REMEMBERED_PARTS = 32  # Inputs, nodes and results in one. Longer programs take much memory.
+
+# The parts of a program as plain tuples, which are far quicker to make and compare than messages.
+_Input: TypeAlias = tuple[str, Any, tuple[int, ...]]  # Name, dtype code, shape.
+_Result: TypeAlias = tuple[str, bool]  # Name, and whether it is kept.
+# A serialized Node with the parameters and options, its number, whether errors should give that,
+# the value's name for each argument, and how many outputs it has.
+_Node: TypeAlias = tuple[bytes, int, bool, tuple[tuple[str, str], ...], int]
 
 
 class Program:
@@ -19,11 +31,12 @@ class Program:
     """
 
     def __init__(self, wanted: Sequence[Any]) -> None:
-        self.request = messages.ExecuteRequest()
         self.arrays: list[Array] = []
+        self.input_bytes = 0
         self.remotes: list[Remote] = []
         self._claims: list[object] = []
-        self.keeps = any(isinstance(entry, Keep) for entry in wanted)
+        self.keeps = False
+        self._inputs: list[_Input] = []
         self._input_names: dict[Hashable, str] = {}
 
         try:
@@ -40,33 +53,34 @@ class Program:
 
     def _describe(self, wanted: Sequence[Any]) -> None:
         values = [entry.value if isinstance(entry, Keep) else entry for entry in wanted]
-        for step in _steps_behind(values):
-            self._add_node(step)
+        nodes = tuple(map(self._node, _steps_behind(values)))
+        results = []
         for entry, value in zip(wanted, values, strict=True):
-            name = self._name(value, "the tensor")
-            self.request.program.results.add(name=name, keep=isinstance(entry, Keep))
-        if (size := self.request.ByteSize()) > framing.MAX_PROGRAM_BYTES:
+            self.keeps |= entry is not value
+            results.append((self._name(value, None, "the tensor"), entry is not value))
+        short = len(self._inputs) + len(nodes) + len(results) <= _MAX_REMEMBERED_PARTS
+        encode = _encode_remembered if short else _encode
+        serialized, self.result_bytes = encode(tuple(self._inputs), nodes, tuple(results))
+        self.request = messages.ExecuteRequest.FromString(serialized)
+        for remote in self.remotes:
+            self.request.handles[self._input_names[remote._handle]] = remote._handle
+        if (
+            size := self.request.ByteSize() if self.remotes else len(serialized)
+        ) > framing.MAX_PROGRAM_BYTES:
             raise ResourceExhausted(
-                f"a program of {len(self.request.program.nodes)} nodes takes "
+                f"a program of {len(nodes)} nodes takes "
                 f"{size} bytes to describe; the limit is {framing.MAX_PROGRAM_BYTES}"
             )
 
-    @property
-    def input_bytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays)
+    def _node(self, step: Step) -> _Node:
+        inputs = [(name, self._name(value, step, name)) for name, value in step.inputs.items()]
+        settings = step.node.SerializeToString()
+        return settings, step.number, step.graph is not None, tuple(inputs), step.outputs
 
-    def _add_node(self, step: Step) -> None:
-        node = self.request.program.nodes.add()
-        node.CopyFrom(step.node)
-        if step.graph is not None:
-            node.name = str(step.number)
-        for argument, value in step.inputs.items():
-            node.inputs[argument] = self._name(value, f"{step}: {argument}")
-        node.outputs.extend(f"{step.number}.{output}" for output in range(step.outputs))
-
-    def _name(self, value: Any, role: str) -> str:
+    def _name(self, value: Any, step: Step | None, argument: str) -> str:
         if isinstance(value, Value):
             return f"{value._step.number}.{value._output}"
+        role = f"{step}: {argument}" if step else argument
         if isinstance(value, Remote):
             return self._remote_name(value, role)
         if id(value) not in self._input_names:
@@ -78,8 +92,7 @@ class Program:
         if remote._freed:
             raise NotFound(f"{role} is a remote tensor that was freed, or whose client was closed")
         if remote._handle not in self._input_names:
-            name = self._add_input(remote._handle, remote._dtype_code, remote.shape)
-            self.request.handles[name] = remote._handle
+            self._add_input(remote._handle, remote._dtype_code, remote.shape)
             self.remotes.append(remote)
         return self._input_names[remote._handle]
 
@@ -89,15 +102,38 @@ class Program:
         if elements not in self._input_names:
             self._add_input(elements, tensors.dtype_code(array.dtype), array.shape)
             self.arrays.append(array)
+            self.input_bytes += array.nbytes
         return self._input_names[elements]
 
-    def _add_input(self, key: Hashable, dtype: Any, shape: Sequence[int]) -> str:
-        inputs = self.request.program.inputs
-        name = self._input_names[key] = f"input{len(inputs)}"
-        declared = inputs.add(name=name).type
+    def _add_input(self, key: Hashable, dtype: Any, shape: tuple[int, ...]) -> None:
+        name = self._input_names[key] = f"input{len(self._inputs)}"
+        self._inputs.append((name, dtype, shape))
+
+
+def _encode(
+    inputs: tuple[_Input, ...], nodes: tuple[_Node, ...], results: tuple[_Result, ...]
+) -> tuple[bytes, int]:
+    """An ExecuteRequest with only the program, and how many bytes of results it returns."""
+    request = messages.ExecuteRequest()
+    program = request.program
+    for name, dtype, shape in inputs:
+        declared = program.inputs.add(name=name).type
         declared.dtype = dtype
         declared.shape.extend(shape)
-        return name
+    for settings, number, named, arguments, outputs in nodes:
+        node = program.nodes.add()
+        node.MergeFromString(settings)
+        if named:
+            node.name = str(number)
+        for argument, name in arguments:
+            node.inputs[argument] = name
+        node.outputs.extend([f"{number}.{output}" for output in range(outputs)])
+    for name, keep in results:
+        program.results.add(name=name, keep=keep)
+    return request.SerializeToString(), result_bytes(program)
+
+
+_encode_remembered = functools.lru_cache(_MAX_REMEMBERED_PROGRAMS)(_encode)
 
 
 def _steps_behind(values: Sequence[Any]) -> list[Step]:
@@ -113,13 +149,29 @@ def _steps_behind(values: Sequence[Any]) -> list[Step]:
 
 def _as_array(value: Any, role: str) -> Array:
     try:
-        array = np.asarray(value)
+        array = np.asanyarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InvalidArgument(
             f"{role} is a {type(value).__name__} that numpy.asarray refuses: {error}"
         ) from error
+    if type(value) is not np.ndarray:
+        if _hides_elements(value if isinstance(value, list | tuple) else array):
+            raise InvalidArgument(
+                f"{role} has masked elements, and an operator would use the values that the mask "
+                "hides. Choose what stands in for them, as in x.filled(0) or x.filled(np.nan)"
+            )
+        array = np.asarray(array)
     if tensors.dtype_code(array.dtype) is None:
         raise InvalidArgument(
             f"{role} has dtype {array.dtype}; opwire carries {', '.join(tensors.DTYPE_CODES)}"
         )
     return array
+
+
+def _hides_elements(value: Any) -> bool:
+    """Whether it is a masked array with something masked, or a list that has one."""
+    if isinstance(value, list | tuple):
+        nested = any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, value)))
+        return nested and any(map(_hides_elements, value))
+    mask = getattr(value, "mask", None)
+    return isinstance(mask, np.ndarray | np.bool_) and mask.dtype == bool and bool(mask.any())

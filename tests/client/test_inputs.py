@@ -43,6 +43,34 @@ def test_any_array_gives_what_its_plain_copy_gives(client, form, shape):
     assert np.array_equal(result, array)
 
 
+MASKED = np.ma.masked_equal(np.where(IMAGE == 7, np.float32(-999), IMAGE), -999)
+
+
+class Variable:
+    """Gives a masked array when it is read, as netCDF's do."""
+
+    def __array__(self, dtype=None, copy=None):
+        return MASKED
+
+
+@pytest.mark.parametrize(
+    "x",
+    [MASKED, [MASKED[0]], [tuple(MASKED[0])], Variable()],
+    ids=["array", "list", "deep", "file"],
+)
+def test_masked_elements_are_refused(client, x):
+    with pytest.raises(opwire.InvalidArgument, match=r"resize: x has masked elements.*filled"):
+        client.resize(x, 2)
+    with pytest.raises(opwire.InvalidArgument, match="has masked elements"):
+        client.put(x)
+
+
+@pytest.mark.parametrize("mask", [np.ma.nomask, False], ids=["none", "all false"])
+def test_a_mask_that_hides_nothing_is_accepted(client, mask):
+    result = client.resize(np.ma.array(IMAGE, mask=mask), 2)
+    np.testing.assert_array_equal(result, client.resize(IMAGE, 2))
+
+
 def test_results_are_ordinary_arrays(client):
     result = client.pad(np.array([1, 2], ">f4"), [(1, 0)])
     assert result.flags.writeable

@@ -24,8 +24,7 @@ def random_bytes(count):
 @pytest.mark.parametrize("size", [MAX_INLINE_BYTES - 1, MAX_INLINE_BYTES, 2 * CHUNK_BYTES, 5 << 20])
 def test_sizes_around_the_message_limits(any_client, size):
     x = random_bytes(size)
-    for _ in range(2):  # The second call remembers that the result needs a stream.
-        assert np.array_equal(any_client.pad(x, [(1, 0)]), np.pad(x, (1, 0)))
+    assert np.array_equal(any_client.pad(x, [(1, 0)]), np.pad(x, (1, 0)))
 
 
 def test_a_stream_carries_several_tensors_each_way(client):
