@@ -140,7 +140,7 @@ def main():
         photograph = load_photograph(flags.image)
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         sys.exit(f"demo: {flags.image} cannot be read as a picture, such as a JPEG or PNG: {error}")
-    with server_process() as address, opwire.Client(address, token="") as client:
+    with server_process() as address, opwire.Client(address, token="", tls=False) as client:
         info = client.info()
         print(f"The server at {address} runs on {info.device}: {info.hardware}")
         stages = transform(client, photograph)

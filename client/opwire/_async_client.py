@@ -125,5 +125,7 @@ async def _on_thread(options: Options, call: Callable[..., _Result], *arguments:
     except BaseException as failure:
         attempts.cancel()
         if isinstance(failure, TimeoutError) and limit.expired():
-            raise DeadlineExceeded("the call did not finish within its timeout") from None
+            error = DeadlineExceeded("the call did not finish within its timeout")
+            attempts.explain(error)
+            raise error from None
         raise

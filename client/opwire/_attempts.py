@@ -1,6 +1,8 @@
 """One call's deadline, its retries and its cancellation."""
 
 import contextlib
+import copy
+import logging
 import random
 import threading
 import time
@@ -13,6 +15,7 @@ from google.protobuf.message import Message
 from opwire import _errors as errors
 from opwire import _forks as forks
 from opwire._channels import Stub
+from opwire._errors import Unsent
 from opwire._threads import in_background
 from opwire._wire.framing import SERVICE
 from opwire._wire.status import Reason
@@ -25,6 +28,9 @@ _GRPC_OVERLOADED = "Concurrent RPC limit exceeded!"
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
 _LONGEST_TIMEOUT_SECONDS = 1e8  # gRPC's clock overflows on far larger ones.
+# An attempt with less time might report the timeout, in place of why it cannot connect.
+_SECONDS_TO_CONNECT = 0.25
+_log = logging.getLogger("opwire.client")
 
 
 class Attempts:
@@ -34,6 +40,7 @@ class Attempts:
         self._timeout = timeout and min(timeout, _LONGEST_TIMEOUT_SECONDS)
         self._pause = _FIRST_PAUSE_SECONDS
         self._spent: set[str] = set()
+        self._said: errors.Error | None = None  # A server's latest word to this call.
         self._often_cancelled = often_cancelled
         self._cancelled = False
         self._stop: Callable[[], object] | None = None  # Ends what the call is waiting for.
@@ -58,13 +65,21 @@ class Attempts:
         self._spent.add(remedy)
         return fresh
 
-    def pause_for_retry(self, error: errors.Error) -> bool:
+    def pause_for_retry(self, error: errors.Error, *, outlast_restart: bool = False) -> bool:
         """Waits before the next attempt, or returns False if there should be none."""
+        if error.reason:
+            self._said = copy.copy(error)  # With no traceback, which would lead back here.
         pause = self._pause * random.uniform(0.5, 1.5)
         self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
         reason = Reason.OVERLOADED.name if str(error) == _GRPC_OVERLOADED else error.reason
         if reason in _PATIENCE_SECONDS:
             patience = self._timeout or _PATIENCE_SECONDS[reason]
+        elif outlast_restart and error._unsent is Unsent.NOT_READY:
+            patience = self._timeout or _PATIENCE_SECONDS[Reason.NOT_READY.name]
+        elif outlast_restart and self._timeout and self._timeout > 2 * _SECONDS_TO_CONNECT:
+            patience = self._timeout - _SECONDS_TO_CONNECT
+            if pause > _SECONDS_TO_CONNECT and self.once("warn"):  # The address may be wrong.
+                _log.warning("opwire: trying for up to %g s: %s", self._timeout, error)
         elif isinstance(error, errors.Unavailable) and self.once("lost"):
             # Only once: this call may be what killed the server.
             patience = self._timeout or float("inf")
@@ -74,6 +89,16 @@ class Attempts:
             return False
         self._sleep(pause)
         return True
+
+    def explain(self, error: errors.Error) -> None:
+        """Puts what a server said earlier into a last error that alone would hide the cause."""
+        if error.reason or (said := self._said) is None:
+            return
+        if isinstance(error, errors.DeadlineExceeded):
+            error.args = (f"{error}. Before that, the server said: {said}",)
+        elif isinstance(error, errors.Unavailable):
+            error.args = (f"the server said: {said}. After that, it could not be reached",)
+            error.reason, error.call_id = said.reason, said.call_id
 
     def ask(self, stub: Stub, method: str, request: Message, reply: type[_Reply]) -> _Reply:
         """One attempt at a method of the opwire service."""

@@ -1,7 +1,7 @@
 """What `Client` and `AsyncClient` share. It does no I/O."""
 
 import copy
-from typing import NoReturn, Self, Unpack
+from typing import Self, Unpack
 
 from opwire._connection import Connection
 from opwire._endpoint import TLS, Endpoint
@@ -18,7 +18,8 @@ class BaseClient:
     ) -> None:
         """Connects at the first call.
 
-        `address` defaults to OPWIRE_ADDRESS, then localhost:50051, and `token` to OPWIRE_TOKEN.
+        `address` defaults to OPWIRE_ADDRESS, then localhost:50051, `token` to OPWIRE_TOKEN, and
+        `tls` to OPWIRE_TLS and the variables for its files.
         `timeout` bounds each whole call, retries included, in seconds.
         """
         self._options = Options().changed({"timeout": timeout})
@@ -29,17 +30,6 @@ class BaseClient:
         changed = copy.copy(self)
         changed._options = self._options.changed(options)
         return changed
-
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            "a client holds a connection and a token, and cannot be pickled; "
-            "make a new one in the other process"
-        )
 
     def __repr__(self) -> str:
         return f"<opwire.{type(self).__name__}: {self._connection.endpoint.target}>"

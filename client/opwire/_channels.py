@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import importlib
 import json
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Iterator
@@ -122,6 +124,7 @@ class Channels:
 
 
 def _open(endpoint: Endpoint, replica: str | None) -> grpc.Channel:
+    _cooperate_with_gevent()
     options: dict[str, Any] = dict(_OPTIONS)
     if endpoint.balanced and replica is None:
         options |= _BALANCED_OPTIONS
@@ -134,6 +137,13 @@ def _open(endpoint: Endpoint, replica: str | None) -> grpc.Channel:
     options["grpc.default_authority"] = endpoint.server_name
     credentials = grpc.ssl_channel_credentials(*endpoint.pems)
     return grpc.secure_channel(target, credentials, list(options.items()))
+
+
+def _cooperate_with_gevent() -> None:
+    """Otherwise a greenlet that waits in gRPC stops all others, the one that uploads included."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey is not None and monkey.is_module_patched("threading"):
+        importlib.import_module("grpc.experimental.gevent").init_gevent()
 
 
 # A forked child keeps the channels that it inherits for good: closing one would hurt its parent.

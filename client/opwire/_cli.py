@@ -30,7 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _report(flags: argparse.Namespace) -> str:
     tls = TLS(ca=flags.tls_ca, cert=flags.tls_cert, key=flags.tls_key, server_name=flags.tls_name)
     token = None if flags.command == "status" else ""
-    connection = Connection(Endpoint(flags.address, token, tls if tls != TLS() else flags.tls))
+    endpoint = Endpoint(flags.address, token, tls if tls != TLS() else flags.tls or None)
+    connection = Connection(endpoint)
     attempts = Attempts(Options().changed({"timeout": flags.timeout}).timeout)
     try:
         if not connection.is_ready(attempts):

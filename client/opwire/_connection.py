@@ -9,7 +9,7 @@ import secrets
 import sys
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from google.protobuf.message import Message
 
@@ -17,7 +17,7 @@ from opwire import _exchange as exchange
 from opwire._attempts import Attempts
 from opwire._channels import Channels, Stub
 from opwire._endpoint import Endpoint
-from opwire._errors import Error, NotFound, Unavailable
+from opwire._errors import Error, NotFound, Unavailable, Unsent
 from opwire._leases import Lease, Leases
 from opwire._options import Options, Progress
 from opwire._program import Program
@@ -48,6 +48,10 @@ class Connection:
         self.endpoint = endpoint
         self.closed = False
         self._links: dict[int, _Link] = {}  # By process id: a forked child connects anew.
+        self._reached = False  # Whether a server ever answered, which proves the name and TLS.
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Endpoint]]:
+        return type(self), (self.endpoint,)
 
     def close(self) -> None:
         self.closed = True
@@ -116,7 +120,9 @@ class Connection:
             channels, leases = self._link()
             replica = leases.home_replica
             try:
-                return attempts.ask(channels.stub(replica), method, request, reply)
+                answer = attempts.ask(channels.stub(replica), method, request, reply)
+                self._reached = True
+                return answer
             except Error as error:
                 if not self._recover(attempts, error, replica):
                     raise
@@ -134,8 +140,9 @@ class Connection:
                         leases.on(holder, attempts) if program.remotes else leases.home(attempts)
                     )
                     replica = lease.replica
-                stub = channels.stub(replica)
-                return lease, self._attempt(attempts, stub, program, lease, progress)
+                outcome = self._attempt(attempts, channels.stub(replica), program, lease, progress)
+                self._reached = True
+                return lease, outcome
             except Error as error:
                 if self.endpoint.balanced:
                     _explain_routing(error, replica)
@@ -149,18 +156,29 @@ class Connection:
                 full = error.reason in _STORAGE_LIMITS
                 if full and attempts.once("flush") and leases.flush(attempts):
                     continue
-                if not self._recover(attempts, error, replica):
+                if not self._recover(attempts, error, replica, stateless=not program.remotes):
                     raise
 
-    def _recover(self, attempts: Attempts, error: Error, replica: str | None) -> bool:
+    def _recover(
+        self, attempts: Attempts, error: Error, replica: str | None, *, stateless: bool = True
+    ) -> bool:
         """Gets ready for another attempt, or returns False."""
         attempts.check_cancelled()
+        self._reached |= bool(error.reason)
         if isinstance(error, Unavailable):
             channels, leases = self._link()
             leases.leave(replica)
             if not error.reason:
                 channels.reconnect(replica)
-        return attempts.pause_for_retry(error)
+        # Waiting mends neither a name nor TLS that never worked, and brings no remote tensor back.
+        may_return = error._unsent is not None and (
+            self._reached or error._unsent is not Unsent.NO_CONNECTION
+        )
+        outlast_restart = may_return and stateless and replica is None
+        if attempts.pause_for_retry(error, outlast_restart=outlast_restart):
+            return True
+        attempts.explain(error)
+        return False
 
     def _attempt(
         self,

@@ -1,12 +1,13 @@
 """Where a server is, and how to prove who we are to it."""
 
 import ipaddress
+import multiprocessing.context
 import os
 import re
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, Self, TypeAlias
 
 from opwire._errors import InvalidArgument
 
@@ -18,6 +19,17 @@ Pem: TypeAlias = str | os.PathLike[str] | bytes
 _BALANCED_SCHEME = re.compile(r"(dns://[^/]*/|dns:(?!\d+$)|ipv4:|ipv6:)")
 _LISTED_ADDRESSES = {"ipv4:": ipaddress.IPv4Address, "ipv6:": ipaddress.IPv6Address}
 _HOST_AND_PORT = re.compile(r"(?P<host>\[[^\]\s]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?", re.ASCII)
+# OPWIRE_TLS_CERT and OPWIRE_TLS_KEY are the server's, which may run in the same environment.
+_TLS_VARIABLES = {
+    "ca": "OPWIRE_TLS_CA",
+    "cert": "OPWIRE_TLS_CLIENT_CERT",
+    "key": "OPWIRE_TLS_CLIENT_KEY",
+    "server_name": "OPWIRE_TLS_SERVER_NAME",
+}
+_TLS_ARGUMENTS = {name: f"TLS {name}" for name in _TLS_VARIABLES}
+_SWITCH = dict.fromkeys(["1", "true", "yes", "on"], True) | dict.fromkeys(
+    ["0", "false", "no", "off"], False
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,18 +50,32 @@ class Endpoint:
     """A client's address and credentials, checked."""
 
     def __init__(self, address: str | None, token: str | None, tls: bool | TLS | None) -> None:
+        self._arguments = address, token, tls
         address = address or os.environ.get("OPWIRE_ADDRESS") or DEFAULT_ADDRESS
         self.target, hosts = _parse_address(address)
         self.balanced = _BALANCED_SCHEME.match(self.target) is not None
         self.local = all(map(is_loopback, hosts))
         settings = _tls_settings(tls)
-        self.pems = _read_pems(settings) if settings else None
+        names = _TLS_ARGUMENTS if isinstance(tls, TLS) else _TLS_VARIABLES
+        self.pems = _read_pems(settings, names) if settings else None
         self.server_name = (settings and settings.server_name) or hosts[0]
         self.metadata = _bearer(os.environ.get("OPWIRE_TOKEN") if token is None else token)
         if self.metadata and not settings and not self.local:
             warnings.warn(
                 f"the token will travel to {self.target} unencrypted; pass tls=True", stacklevel=3
             )
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
+        """What came from the environment is read again by the process that loads it."""
+        _, token, tls = self._arguments
+        has_secret = token or (isinstance(tls, TLS) and _is_content(tls.key))
+        # The pickle for a process that is being started goes down a pipe, and nowhere else.
+        if has_secret and multiprocessing.context.get_spawning_popen() is None:
+            raise TypeError(
+                "a pickle of this client would give away its token or private key. Give them in "
+                "OPWIRE_TOKEN and as a path, or make a new one in the other process"
+            )
+        return type(self), self._arguments
 
 
 def is_loopback(host: str) -> bool:
@@ -105,7 +131,7 @@ def _bearer(token: object) -> tuple[tuple[str, str], ...]:
 
 def _tls_settings(tls: object) -> TLS | None:
     if tls is None or isinstance(tls, bool):
-        return TLS() if tls else None
+        return _tls_from_environment(tls)
     if not isinstance(tls, TLS):
         raise InvalidArgument(f"tls is a {type(tls).__name__}; it must be True or an opwire.TLS")
     if (tls.cert is None) != (tls.key is None):
@@ -113,19 +139,36 @@ def _tls_settings(tls: object) -> TLS | None:
     return tls
 
 
-def _read_pems(tls: TLS) -> tuple[bytes | None, bytes | None, bytes | None]:
-    return _read_pem("ca", tls.ca), _read_pem("key", tls.key), _read_pem("cert", tls.cert)
+def _tls_from_environment(enabled: bool | None) -> TLS | None:
+    given = {name: os.environ.get(variable) or None for name, variable in _TLS_VARIABLES.items()}
+    if enabled is None and (switch := os.environ.get("OPWIRE_TLS", "").strip()):
+        if (enabled := _SWITCH.get(switch.lower())) is None:
+            raise InvalidArgument(f"OPWIRE_TLS is {switch!r}; it must be 1 or 0")
+    if not (any(given.values()) if enabled is None else enabled):
+        return None
+    if (given["cert"] is None) != (given["key"] is None):
+        raise InvalidArgument("OPWIRE_TLS_CLIENT_CERT and OPWIRE_TLS_CLIENT_KEY go together")
+    return TLS(**given)
+
+
+def _read_pems(tls: TLS, names: dict[str, str]) -> tuple[bytes | None, ...]:
+    """In gRPC's order. `names` has what a message calls each."""
+    return tuple(_read_pem(names[part], getattr(tls, part)) for part in ("ca", "key", "cert"))
+
+
+def _is_content(source: Pem | None) -> bool:
+    return isinstance(source, bytes) or (isinstance(source, str) and "-----BEGIN" in source)
 
 
 def _read_pem(name: str, source: Pem | None) -> bytes | None:
     if source is None:
         return None
-    if isinstance(source, str) and "-----BEGIN" in source:
+    if isinstance(source, str) and _is_content(source):
         source = source.encode()
     try:
         content = source if isinstance(source, bytes) else Path(source).expanduser().read_bytes()
     except (OSError, TypeError) as error:
-        raise InvalidArgument(f"TLS {name} cannot be read: {error}") from error
+        raise InvalidArgument(f"{name} cannot be read: {error}") from error
     if b"-----BEGIN" not in content:
-        raise InvalidArgument(f"TLS {name} is not in PEM format: it has no -----BEGIN line")
+        raise InvalidArgument(f"{name} is not in PEM format: it has no -----BEGIN line")
     return content

@@ -2,12 +2,21 @@
 
 # ruff: noqa: N818 - the classes are named after gRPC's status codes
 
+import enum
 import re
 from typing import Any
 
 import grpc
 
 from opwire._wire.status import read_trailer
+
+
+class Unsent(enum.Enum):
+    """Why a call never reached a server."""
+
+    NOBODY_LISTENS = enum.auto()
+    NOT_READY = enum.auto()  # The replicas that answer fail their health checks.
+    NO_CONNECTION = enum.auto()  # Any other cause, such as an unknown name or a failed handshake.
 
 
 class Error(Exception):
@@ -19,6 +28,7 @@ class Error(Exception):
 
     reason: str = ""
     call_id: str = ""
+    _unsent: Unsent | None = None
 
 
 class InvalidArgument(Error, ValueError):
@@ -75,7 +85,11 @@ _ADVICE: dict[type[Error], str] = {
 }
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
-# gRPC tells of a proxy's doings only in the text of its error.
+# Only the text of gRPC's error tells whether a call was sent, and what a proxy did to it.
+_NOT_SENT = re.compile(
+    r"failed to connect to all addresses|connections to all backends failing"
+    r"|errors resolving|DNS resolution failed|empty address list"
+)
 _HTTP_STATUS = re.compile(r"http2 header with status: (\d+)")
 _CUT_SHORT = re.compile(r"RST_STREAM|END_STREAM|^Stream removed$")
 _NO_HTTP_2 = re.compile(r"http1\.x server|NO_APPLICATION_PROTOCOL|selected ALPN")
@@ -106,12 +120,23 @@ _PROXY_STATUSES: dict[int, tuple[type[Error], str]] = {
 def from_grpc(failure: Any, address: str) -> Error:
     status, info = read_trailer(failure.trailing_metadata())
     if not info.reason:
-        return _from_elsewhere(failure.code(), failure.details() or failure.code().name, address)
+        text = failure.details() or failure.code().name
+        error = _from_elsewhere(failure.code(), text, address)
+        error._unsent = _why_unsent(text) if isinstance(error, Unavailable) else None
+        return error
     # The trailer is the server's own. gRPC's code and text may be those of a proxy's reset.
     error = _CLASSES.get(_CODES.get(status.code, failure.code()), Internal)(status.message)
     error.reason = info.reason
     error.call_id = info.metadata.get("call_id", "")
     return error
+
+
+def _why_unsent(text: str) -> Unsent | None:
+    if not _NOT_SENT.search(text):
+        return None
+    if "backend unhealthy" in text:
+        return Unsent.NOT_READY
+    return Unsent.NOBODY_LISTENS if "refused" in text else Unsent.NO_CONNECTION
 
 
 def _from_elsewhere(code: grpc.StatusCode, text: str, address: str) -> Error:
@@ -131,6 +156,11 @@ def _from_elsewhere(code: grpc.StatusCode, text: str, address: str) -> Error:
             f"what answers at {address} does not speak HTTP/2, or only with TLS. Check the port "
             f"and tls=, and on a proxy turn HTTP/2 on (nginx: http2; haproxy: alpn h2) "
             f"(gRPC: {text})"
+        )
+    if _why_unsent(text) is Unsent.NOT_READY:
+        return Unavailable(
+            f"every server that answers at {address} says that it is not ready: it is still "
+            f"compiling its kernels, is shutting down, or its device is broken (gRPC: {text})"
         )
     if kind in _ADVICE:
         return kind(f"{_ADVICE[kind].format(address=address)} (gRPC: {text})")

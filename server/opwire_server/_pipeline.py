@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
@@ -113,10 +114,14 @@ class Pipeline:
         if self._refusal is not None:
             raise CallError(self._refusal.reason, str(self._refusal))
 
-    async def wait_until_started(self) -> None:
+    async def wait_until_started(self, call: Call) -> None:
         if not self._started.is_set():
+            seconds = self.settings.wait_limit
+            if call.deadline is not None:  # A caller whose time has run out would hear no reason.
+                remaining = call.deadline - time.monotonic()
+                seconds = min(seconds, max(remaining - 1, remaining / 2))
             try:
-                await asyncio.wait_for(self._started.wait(), self.settings.wait_limit)
+                await asyncio.wait_for(self._started.wait(), seconds)
             except TimeoutError:
                 raise CallError(
                     Reason.NOT_READY, "the server is still compiling its kernels"
@@ -128,7 +133,7 @@ class Pipeline:
         call.operator = _label(program, self.engine.operators)
         call.buffer(call.buffered + program.ByteSize() * _PARSED_GROWTH)
         self.check_load(call)
-        await self.wait_until_started()
+        await self.wait_until_started(call)
         self.check_open()
         async with call.caller.planning:  # One at a time, so that tenants take turns.
             plan = await self._planner.plan(program, stored_inputs)

@@ -44,7 +44,7 @@ class Service:
     async def _get_info(self, call: Call, serialized: bytes, context: Any) -> bytes:
         requests.parse(messages.GetInfoRequest, serialized)
         pipeline, account = self._pipeline, call.caller
-        await pipeline.wait_until_started()
+        await pipeline.wait_until_started(call)
         return messages.GetInfoResponse(
             version=__version__,
             device=pipeline.engine.device.name,

@@ -44,7 +44,7 @@ def test_calls_graphs_and_remote_tensors(cpu_server):
 def test_cancelling_a_task_stops_its_work_on_the_server(monkeypatch, size):
     started, stopped = threading.Event(), threading.Event()
 
-    def run_until_stopped(plan, inputs, checkpoint, checks):
+    def run_until_stopped(plan, inputs, checkpoint, *others):
         started.set()
         try:
             for _ in range(30_000):
@@ -59,7 +59,7 @@ def test_cancelling_a_task_stops_its_work_on_the_server(monkeypatch, size):
             graph = gpu.graph()
             kept = opwire.keep(graph.pad(np.ones(size, np.float32), [(0, 0)]))
             task = asyncio.create_task(graph.run(kept))
-            await asyncio.to_thread(started.wait)
+            assert await asyncio.to_thread(started.wait, 60)
             task.cancel()
             with pytest.raises(asyncio.CancelledError):
                 await task

@@ -83,11 +83,6 @@ def test_a_closed_client_says_so(client):
         works(client)
 
 
-def test_a_client_keeps_its_token_out_of_pickles():
-    with pytest.raises(TypeError, match="make a new one"):
-        pickle.dumps(opwire.Client(token="secret"))
-
-
 def test_errors_survive_pickling(client):
     with pytest.raises(opwire.InvalidArgument) as caught:
         client.pad([1], [(-1, 0)])

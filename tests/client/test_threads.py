@@ -34,3 +34,23 @@ def after_the_main_thread():
 )
 def test_clients_work_after_the_main_thread_has_ended(cpu_server, when):
     assert run_script(USE_BOTH_CLIENTS + when, OPWIRE_ADDRESS=cpu_server.address) == "True\n"
+
+
+WITH_GREENLETS = """
+import gevent, numpy as np, opwire
+gpu, large = opwire.Client(timeout=20), np.ones(5 << 20, np.uint8)
+
+def works(size):
+    with gpu.put(large[:size]) as stored:
+        return gpu.pad(stored, [(0, 1)]).sum() == size
+
+greenlets = [gevent.spawn(works, size) for size in [3, large.size] * 6]
+print(works(large.size) and all(greenlet.get() for greenlet in greenlets))
+"""
+PATCH = "import gevent.monkey; gevent.monkey.patch_all()"
+
+
+@pytest.mark.parametrize("start", [PATCH, f"import opwire; {PATCH}"], ids=["early", "late"])
+def test_a_client_works_after_gevent_has_patched_threads(cpu_server, start):
+    pytest.importorskip("gevent")
+    assert run_script(start + WITH_GREENLETS, OPWIRE_ADDRESS=cpu_server.address) == "True\n"
