@@ -1,5 +1,6 @@
 """Turns the values that a caller wants into the program that computes them."""
 
+import collections
 import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, Self, TypeAlias
@@ -15,6 +16,7 @@ from opwire._wire.tensors import Array
 
 _MAX_REMEMBERED_PROGRAMS = 1024
 _MAX_REMEMBERED_PARTS = 32  # Inputs, nodes and results in one. Longer programs take much memory.
+_NESTING = list | tuple | collections.deque  # NumPy drops the masks of the arrays in these.
 
 # The parts of a program as plain tuples, which are far quicker to make and compare than messages.
 _Input: TypeAlias = tuple[str, Any, tuple[int, ...]]  # Name, dtype code, shape.
@@ -64,9 +66,8 @@ class Program:
         self.request = messages.ExecuteRequest.FromString(serialized)
         for remote in self.remotes:
             self.request.handles[self._input_names[remote._handle]] = remote._handle
-        if (
-            size := self.request.ByteSize() if self.remotes else len(serialized)
-        ) > framing.MAX_PROGRAM_BYTES:
+        size = self.request.ByteSize() if self.remotes else len(serialized)
+        if size > framing.MAX_PROGRAM_BYTES:
             raise ResourceExhausted(
                 f"a program of {len(nodes)} nodes takes "
                 f"{size} bytes to describe; the limit is {framing.MAX_PROGRAM_BYTES}"
@@ -154,24 +155,24 @@ def _as_array(value: Any, role: str) -> Array:
         raise InvalidArgument(
             f"{role} is a {type(value).__name__} that numpy.asarray refuses: {error}"
         ) from error
-    if type(value) is not np.ndarray:
-        if _hides_elements(value if isinstance(value, list | tuple) else array):
-            raise InvalidArgument(
-                f"{role} has masked elements, and an operator would use the values that the mask "
-                "hides. Choose what stands in for them, as in x.filled(0) or x.filled(np.nan)"
-            )
-        array = np.asarray(array)
     if tensors.dtype_code(array.dtype) is None:
         raise InvalidArgument(
             f"{role} has dtype {array.dtype}; opwire carries {', '.join(tensors.DTYPE_CODES)}"
         )
-    return array
+    if type(value) is np.ndarray:
+        return array
+    if _hides_elements(value if isinstance(value, _NESTING) else array):
+        raise InvalidArgument(
+            f"{role} has masked elements, and an operator would use the values that the mask "
+            "hides. Choose what stands in for them, as in x.filled(0) or x.filled(np.nan)"
+        )
+    return np.asarray(array)
 
 
 def _hides_elements(value: Any) -> bool:
     """Whether it is a masked array with something masked, or a list that has one."""
-    if isinstance(value, list | tuple):
-        nested = any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, value)))
-        return nested and any(map(_hides_elements, value))
-    mask = getattr(value, "mask", None)
+    if isinstance(value, _NESTING):
+        flat = all(issubclass(kind, int | float | np.generic) for kind in set(map(type, value)))
+        return not flat and any(map(_hides_elements, value))
+    mask = getattr(np.asanyarray(value), "mask", None)
     return isinstance(mask, np.ndarray | np.bool_) and mask.dtype == bool and bool(mask.any())

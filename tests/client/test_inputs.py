@@ -1,5 +1,7 @@
 """Arguments as users really write them."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 
@@ -55,14 +57,18 @@ class Variable:
 
 @pytest.mark.parametrize(
     "x",
-    [MASKED, [MASKED[0]], [tuple(MASKED[0])], Variable()],
-    ids=["array", "list", "deep", "file"],
+    [MASKED, [MASKED[0]], [tuple(MASKED[0])], deque(MASKED), Variable(), [Variable()]],
+    ids=["array", "list", "deep", "deque", "file", "files"],
 )
 def test_masked_elements_are_refused(client, x):
     with pytest.raises(opwire.InvalidArgument, match=r"resize: x has masked elements.*filled"):
         client.resize(x, 2)
     with pytest.raises(opwire.InvalidArgument, match="has masked elements"):
         client.put(x)
+    graph = client.graph()
+    for wanted in graph.pad(graph.cast(x, "float16"), [(0, 0)] * np.ndim(x)), opwire.keep(x):
+        with pytest.raises(opwire.InvalidArgument, match="has masked elements"):
+            graph.run(wanted)
 
 
 @pytest.mark.parametrize("mask", [np.ma.nomask, False], ids=["none", "all false"])
@@ -124,7 +130,7 @@ def test_ways_to_write_a_dtype(client, dtype):
         (lambda gpu: gpu.pad([[1], [1, 2]], [(0, 0)]), r"pad: x is a list that numpy"),
         (lambda gpu: gpu.pad([1], [(1, 1)], value="0"), r"pad: value is '0'"),
         (lambda gpu: gpu.pad(1.0, []), r"pad: "),
-        (lambda gpu: gpu.cast(IMAGE, "float"), r"cast: dtype is .*float64"),
+        (lambda gpu: gpu.cast(IMAGE, "complex"), r"cast: dtype is .*complex"),
         (lambda gpu: gpu.cast(IMAGE, "int8,("), r"cast: dtype is 'int8,\('"),
         (lambda gpu: gpu.cast(IMAGE, "pixels"), r"cast: dtype is 'pixels'"),
         (lambda gpu: gpu.cast(IMAGE, "fp16"), r"cast: dtype is 'fp16'.* such as 'float16'"),

@@ -45,7 +45,7 @@ def test_the_manuals_dataset_works_in_spawned_workers_after_the_parent_used_it(
 import torch, opwire.torch
 {recipe}
 if __name__ == "__main__":
-    data = Thumbnails(torch.ones(1, 3, 8, 8))
+    data = Thumbnails(torch.ones(1, 3, 8, 8), opwire.Client())
     loader = torch.utils.data.DataLoader(data, num_workers=1, multiprocessing_context="spawn")
     print(round(data[0].sum().item()), *(round(batch.sum().item()) for batch in loader))
 """)
