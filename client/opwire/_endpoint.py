@@ -142,7 +142,8 @@ def _tls_settings(tls: object) -> TLS | None:
 def _tls_from_environment(enabled: bool | None) -> TLS | None:
     given = {name: os.environ.get(variable) or None for name, variable in _TLS_VARIABLES.items()}
     if enabled is None and (switch := os.environ.get("OPWIRE_TLS", "").strip()):
-        if (enabled := _SWITCH.get(switch.lower())) is None:
+        enabled = _SWITCH.get(switch.lower())
+        if enabled is None:
             raise InvalidArgument(f"OPWIRE_TLS is {switch!r}; it must be 1 or 0")
     if not (any(given.values()) if enabled is None else enabled):
         return None

@@ -29,7 +29,8 @@ class CallbackError(Exception):
 
 
 def run(attempts: Attempts, stub: Stub, program: Program, progress: Progress | None) -> Outcome:
-    if max(program.input_bytes, program.result_bytes) <= framing.MAX_INLINE_BYTES:
+    returned = program.result_size.nbytes
+    if returned is not None and max(program.input_bytes, returned) <= framing.MAX_INLINE_BYTES:
         try:
             return unary(attempts, stub, program, progress)
         except Error as error:
@@ -41,12 +42,7 @@ def run(attempts: Attempts, stub: Stub, program: Program, progress: Progress | N
 def unary(attempts: Attempts, stub: Stub, program: Program, progress: Progress | None) -> Outcome:
     request = framing.pack(program.request, map(tensors.wire_bytes, program.arrays))
     reply = attempts.unary(stub, _EXECUTE, request)
-    payloads: Sequence[bytes | memoryview]
-    if len(reply) <= _SMALL_REPLY_BYTES:
-        response = messages.ExecuteResponse.FromString(reply)
-        payloads = response.data
-    else:
-        response, payloads = framing.unpack(messages.ExecuteResponse, reply)
+    response, payloads = _read_reply(reply)
     try:
         arrays = [
             np.frombuffer(payload, dtype).reshape(shape).copy()
@@ -60,6 +56,13 @@ def unary(attempts: Attempts, stub: Stub, program: Program, progress: Progress |
     return response.outputs, arrays
 
 
+def _read_reply(reply: bytes) -> tuple[messages.ExecuteResponse, Sequence[bytes | memoryview]]:
+    if len(reply) > _SMALL_REPLY_BYTES:
+        return framing.unpack(messages.ExecuteResponse, reply)
+    response = messages.ExecuteResponse.FromString(reply)
+    return response, response.data
+
+
 def streamed(
     attempts: Attempts, stub: Stub, program: Program, progress: Progress | None
 ) -> Outcome:
@@ -67,6 +70,7 @@ def streamed(
     try:
         with attempts.stream(stub, upload.messages()) as replies:
             go_ahead = _next_part(replies, "go_ahead").go_ahead
+            program.result_size.nbytes = go_ahead.result_bytes
             total = program.input_bytes + go_ahead.result_bytes
             upload.start(_Meter(progress, total), replies.cancel)
             response = _next_part(replies, "header").header

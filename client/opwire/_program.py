@@ -1,6 +1,7 @@
 """Turns the values that a caller wants into the program that computes them."""
 
 import collections
+import dataclasses
 import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, Self, TypeAlias
@@ -16,7 +17,7 @@ from opwire._wire.tensors import Array
 
 _MAX_REMEMBERED_PROGRAMS = 1024
 _MAX_REMEMBERED_PARTS = 32  # Inputs, nodes and results in one. Longer programs take much memory.
-_NESTING = list | tuple | collections.deque  # NumPy drops the masks of the arrays in these.
+_NESTING = (list, tuple, collections.deque)  # NumPy drops the masks of the arrays in these.
 
 # The parts of a program as plain tuples, which are far quicker to make and compare than messages.
 _Input: TypeAlias = tuple[str, Any, tuple[int, ...]]  # Name, dtype code, shape.
@@ -24,6 +25,13 @@ _Result: TypeAlias = tuple[str, bool]  # Name, and whether it is kept.
 # A serialized Node with the parameters and options, its number, whether errors should give that,
 # the value's name for each argument, and how many outputs it has.
 _Node: TypeAlias = tuple[bytes, int, bool, tuple[tuple[str, str], ...], int]
+
+
+@dataclasses.dataclass
+class ResultSize:
+    """Of the results that travel back. Calls that share a remembered program share this too."""
+
+    nbytes: int | None  # None until a server has said, if the client cannot work it out.
 
 
 class Program:
@@ -62,7 +70,7 @@ class Program:
             results.append((self._name(value, None, "the tensor"), entry is not value))
         short = len(self._inputs) + len(nodes) + len(results) <= _MAX_REMEMBERED_PARTS
         encode = _encode_remembered if short else _encode
-        serialized, self.result_bytes = encode(tuple(self._inputs), nodes, tuple(results))
+        serialized, self.result_size = encode(tuple(self._inputs), nodes, tuple(results))
         self.request = messages.ExecuteRequest.FromString(serialized)
         for remote in self.remotes:
             self.request.handles[self._input_names[remote._handle]] = remote._handle
@@ -113,7 +121,7 @@ class Program:
 
 def _encode(
     inputs: tuple[_Input, ...], nodes: tuple[_Node, ...], results: tuple[_Result, ...]
-) -> tuple[bytes, int]:
+) -> tuple[bytes, ResultSize]:
     """An ExecuteRequest with only the program, and how many bytes of results it returns."""
     request = messages.ExecuteRequest()
     program = request.program
@@ -131,7 +139,7 @@ def _encode(
         node.outputs.extend([f"{number}.{output}" for output in range(outputs)])
     for name, keep in results:
         program.results.add(name=name, keep=keep)
-    return request.SerializeToString(), result_bytes(program)
+    return request.SerializeToString(), ResultSize(result_bytes(program))
 
 
 _encode_remembered = functools.lru_cache(_MAX_REMEMBERED_PROGRAMS)(_encode)
@@ -150,7 +158,7 @@ def _steps_behind(values: Sequence[Any]) -> list[Step]:
 
 def _as_array(value: Any, role: str) -> Array:
     try:
-        array = np.asanyarray(value)
+        array: Array = np.asanyarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InvalidArgument(
             f"{role} is a {type(value).__name__} that numpy.asarray refuses: {error}"

@@ -26,8 +26,13 @@ _NAMED_LAYOUTS = {
 _LAYOUTS = {messages.Layout.Value(f"LAYOUT_{name}"): axes for name, axes in _NAMED_LAYOUTS.items()}
 
 
-def result_bytes(program: messages.Program) -> int:
-    """Of the results that are not kept. 0 for a program that makes no sense."""
+def result_bytes(program: messages.Program) -> int | None:
+    """Of the results that are not kept.
+
+    None if an operator has no rule here, and 0 for a program that makes no sense.
+    """
+    if any(node.WhichOneof("operator") not in _RULES for node in program.nodes):
+        return None
     shapes: dict[str, _Shape] = {each.name: list(each.type.shape) for each in program.inputs}
     dtypes = {each.name: each.type.dtype for each in program.inputs}
     try:

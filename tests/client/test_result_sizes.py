@@ -1,15 +1,24 @@
 """A call is streamed if its results need it, with no failed attempt first."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import opwire
+from opwire import _program, _result_sizes
 from opwire._program import Program
 from opwire_kernels import families
 from tests.support.cases import all_cases
 from tests.support.servers import running
 
 IMAGE = np.ones((1, 8, 2, 2), np.uint8)
+UNARY, STREAM = ("Execute", "OK"), ("ExecuteStream", "OK")
+
+
+def logged_calls(caplog):
+    fields = [getattr(record, "fields", {}) for record in caplog.records]
+    return [(each["method"], each["code"]) for each in fields if "method" in each]
 
 
 def planned_bytes(outputs):
@@ -25,7 +34,7 @@ def test_the_client_knows_the_sizes_that_the_server_plans(client, operator):
         values = getattr(graph, operator)(**absent | case.arguments())
         values = list(values) if isinstance(values, tuple) else [values]
         (node,) = graph.plan(values).nodes
-        assert Program(values).result_bytes == planned_bytes(node.outputs), case
+        assert Program(values).result_size.nbytes == planned_bytes(node.outputs), case
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC", "NCHW4", "NCHW44", "NCHW88", "NHWCD4"])
@@ -34,7 +43,8 @@ def test_shapes_and_dtypes_carry_through_a_graph(client, layout):
     moved = graph.relayout(graph.cast(IMAGE, "float32"), "NCHW", layout)
     back = graph.relayout(graph.resize(moved, (3, 5), layout=layout), layout, "NCHW")
     padded = graph.pad(back, [(0, 0), (1, 0), (0, 2), (0, 0)])
-    assert Program([padded, opwire.keep(back), IMAGE]).result_bytes == 9 * 5 * 5 * 4 + IMAGE.nbytes
+    program = Program([padded, opwire.keep(back), IMAGE])
+    assert program.result_size.nbytes == 9 * 5 * 5 * 4 + IMAGE.nbytes
 
 
 def test_a_small_input_with_a_large_result_travels_once(caplog):
@@ -42,9 +52,19 @@ def test_a_small_input_with_a_large_result_travels_once(caplog):
     with running() as server, opwire.Client(server.address) as gpu:
         for size in (3 << 20) - 1, 3 << 20, 4 << 20:
             assert gpu.pad(np.ones(1, np.uint8), [(0, size)]).size == size + 1
-    fields = [getattr(record, "fields", {}) for record in caplog.records]
-    logged = [(each["method"], each["code"]) for each in fields if "method" in each]
-    assert logged == [("Execute", "OK"), ("ExecuteStream", "OK"), ("ExecuteStream", "OK")]
+    assert logged_calls(caplog) == [UNARY, STREAM, STREAM]
+
+
+def test_an_operator_with_no_rule_is_streamed_until_its_result_has_proved_small(
+    caplog, monkeypatch
+):
+    monkeypatch.delitem(_result_sizes._RULES, "pad")
+    monkeypatch.setattr(_program, "_encode_remembered", functools.cache(_program._encode))
+    caplog.set_level("INFO", "opwire")
+    with running() as server, opwire.Client(server.address) as gpu:
+        for size in 5, 5, 4 << 20, 4 << 20, 5:
+            assert gpu.pad(np.ones(1, np.uint8), [(0, size)]).size == size + 1
+    assert logged_calls(caplog) == [STREAM, UNARY, STREAM, STREAM, UNARY]
 
 
 def test_a_server_with_a_lower_limit_has_the_last_word():
