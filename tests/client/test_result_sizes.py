@@ -1,14 +1,13 @@
 """A call is streamed if its results need it, with no failed attempt first."""
 
-import functools
-
 import numpy as np
 import pytest
 
 import opwire
-from opwire import _program, _result_sizes
+from opwire import _program
 from opwire._program import Program
 from opwire_kernels import families
+from tests.plugins import acme
 from tests.support.cases import all_cases
 from tests.support.servers import running
 
@@ -55,15 +54,15 @@ def test_a_small_input_with_a_large_result_travels_once(caplog):
     assert logged_calls(caplog) == [UNARY, STREAM, STREAM]
 
 
-def test_an_operator_with_no_rule_is_streamed_until_its_result_has_proved_small(
-    caplog, monkeypatch
-):
-    monkeypatch.delitem(_result_sizes._RULES, "pad")
-    monkeypatch.setattr(_program, "_encode_remembered", functools.cache(_program._encode))
+def test_a_plug_in_is_streamed_until_its_result_has_proved_small(caplog):
     caplog.set_level("INFO", "opwire")
-    with running() as server, opwire.Client(server.address) as gpu:
-        for size in 5, 5, 4 << 20, 4 << 20, 5:
-            assert gpu.pad(np.ones(1, np.uint8), [(0, size)]).size == size + 1
+    _program._encode_remembered.cache_clear()
+    with running(plugins=acme.__name__) as server, opwire.Client(server.address) as gpu:
+        for size in 5, 5, 1 << 20, 1 << 20, 5:
+            graph = gpu.graph()
+            padded = graph.pad(np.float32([3]), [(0, size)])
+            result = graph.run(graph.call("acme.shrink", padded))
+            assert (result.size, result.sum()) == (size + 1, 2)
     assert logged_calls(caplog) == [STREAM, UNARY, STREAM, STREAM, UNARY]
 
 
