@@ -7,8 +7,8 @@ import pytest
 
 from opwire._wire.status import Reason
 from opwire_kernels import families
-from opwire_server._limits import Limits
-from opwire_server._settings import Settings, flag
+from opwire_server._config.limits import Limits
+from opwire_server._config.settings import Settings, flag
 from tests.support.servers import ROOT, running
 
 PAGES = {

@@ -17,9 +17,9 @@ def embedded(**settings: Any) -> Iterator[str]:
     port on loopback.
     """
     with naming_the_extra():
+        from opwire_server._config.settings import read_settings
         from opwire_server._embedded import serving
         from opwire_server._server import Server
-        from opwire_server._settings import read_settings
 
     checked = read_settings(**{"listen": "127.0.0.1:0", **settings})
     with serving(lambda: Server(checked)) as server:

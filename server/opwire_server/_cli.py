@@ -16,12 +16,12 @@ from typing import NoReturn
 
 from opwire import __version__
 from opwire_server import _loop
+from opwire_server._auth.tokens import new_token
+from opwire_server._config.settings import Settings, flag, read_settings
 from opwire_server._errors import StartError
-from opwire_server._logs import log_to_stderr
 from opwire_server._server import Server
-from opwire_server._settings import Settings, flag, read_settings
-from opwire_server._stderr import Stderr
-from opwire_server._tokens import new_token
+from opwire_server._telemetry.logs import log_to_stderr
+from opwire_server._telemetry.stderr import Stderr
 
 # Between failing health checks and refusing calls, so that balanced clients move on first.
 _NOTICE_SECONDS = 0.5

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from opwire_kernels.errors import DeviceFaultError
-from opwire_server._access import Access
-from opwire_server._copiers import Copiers
-from opwire_server._launcher import Launcher
-from opwire_server._metrics import Metrics
-from opwire_server._pipeline import Pipeline
-from opwire_server._tenants import Tenant
+from opwire_server._auth.access import Access
+from opwire_server._auth.tenants import Tenant
+from opwire_server._pipeline.pipeline import Pipeline
+from opwire_server._scheduling.copiers import Copiers
+from opwire_server._scheduling.launcher import Launcher
+from opwire_server._telemetry.metrics import Metrics
 
 _TICK_SECONDS = 0.25
 _FAILURES_IN_A_ROW = 120  # Of one chore: half a minute's worth.

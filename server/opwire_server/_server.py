@@ -20,21 +20,21 @@ from opwire_kernels.errors import DeviceUnavailableError, PluginError
 from opwire_kernels.plugins.definition import Plugin
 from opwire_kernels.plugins.loading import load_plugins
 from opwire_kernels.selfcheck import withdraw_wrong_algorithms
-from opwire_server import _ports as ports
-from opwire_server._access import Access
+from opwire_server._auth.access import Access
+from opwire_server._config.limits import derive_limits
+from opwire_server._config.settings import Settings, flag
+from opwire_server._config.values import Address
 from opwire_server._errors import StartError
-from opwire_server._health import Health
+from opwire_server._frontend import ports
+from opwire_server._frontend.health import Health
+from opwire_server._frontend.inference.service import InferenceService
+from opwire_server._frontend.reflection import add_reflection
+from opwire_server._frontend.rpc import Rpcs
+from opwire_server._frontend.service import Service
 from opwire_server._housekeeping import Housekeeping
-from opwire_server._inference.service import InferenceService
-from opwire_server._limits import derive_limits
 from opwire_server._loop import LoopMonitor
-from opwire_server._metrics import Metrics
-from opwire_server._pipeline import Pipeline
-from opwire_server._reflection import add_reflection
-from opwire_server._rpc import Rpcs
-from opwire_server._service import Service
-from opwire_server._settings import Settings, flag
-from opwire_server._values import Address
+from opwire_server._pipeline.pipeline import Pipeline
+from opwire_server._telemetry.metrics import Metrics
 
 _FLUSH_SECONDS = 5.0  # For replies that are written, but not yet delivered.
 _FAULT_GRACE_SECONDS = 1.0

@@ -2,8 +2,8 @@
 
 import runpy
 
-from opwire_server import _ports
+from opwire_server._frontend import ports
 
-assert "grpc.max_connection_age_ms" in _ports._OPTIONS
-_ports._OPTIONS["grpc.max_connection_age_ms"] = 1000
+assert "grpc.max_connection_age_ms" in ports._OPTIONS
+ports._OPTIONS["grpc.max_connection_age_ms"] = 1000
 runpy.run_module("tests.support.quick_server")

@@ -4,7 +4,7 @@ import base64
 import json
 import shutil
 
-from opwire_server._tenants import digest
+from opwire_server._auth.tenants import digest
 from tests.cluster import programs
 from tests.support.servers import ROOT, running
 

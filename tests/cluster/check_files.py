@@ -5,7 +5,7 @@ import json
 import yaml
 
 import opwire
-from opwire_server._settings import read_settings
+from opwire_server._config.settings import read_settings
 from tests.cluster import programs
 from tests.cluster.check_release import CHART, EVERYTHING
 from tests.support.servers import ROOT

@@ -6,7 +6,7 @@ import grpc
 import numpy as np
 
 import opwire
-from opwire_server._tenants import digest
+from opwire_server._auth.tenants import digest
 from tests.cluster import programs
 from tests.cluster.certificates import Certificates
 from tests.cluster.control_plane import ControlPlane

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import opwire
-from opwire_server._settings import read_settings
+from opwire_server._config.settings import read_settings
 from tests.cluster.fleet import X, new_host, pad
 from tests.cluster.network import Proxy
 from tests.support.servers import running, wait_until

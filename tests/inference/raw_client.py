@@ -6,8 +6,8 @@ import grpc
 import numpy as np
 
 from opwire._wire.tensors import DTYPE_CODES, dtype_code, dtype_from_code, wire_bytes
-from opwire_server._inference.messages import SERVICE, message_class
-from opwire_server._inference.tensors import DATATYPE_OF_CODE
+from opwire_server._frontend.inference.messages import SERVICE, message_class
+from opwire_server._frontend.inference.tensors import DATATYPE_OF_CODE
 
 _DTYPES = {DATATYPE_OF_CODE[code]: dtype_from_code(code) for code in DTYPE_CODES.values()}
 _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param"}

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from opwire._wire.status import error_info
+from opwire_server._config.settings import read_settings
 from opwire_server._errors import CallError
-from opwire_server._inference.messages import SERVICE
-from opwire_server._inference.slots import MAX_CALLS, SLOTS, Slots
+from opwire_server._frontend.inference.messages import SERVICE
+from opwire_server._frontend.inference.slots import MAX_CALLS, SLOTS, Slots
 from opwire_server._server import Server
-from opwire_server._settings import read_settings
 from tests.cluster.certificates import Certificates
 from tests.inference.raw_client import RawClient, request_for, serialize
 from tests.support.servers import new_device, running, wait_until
@@ -206,7 +206,7 @@ def test_a_reply_that_is_never_read_loses_its_slot_and_counts_against_its_tenant
 
 
 def test_replies_that_are_never_read_still_count_as_their_tenants_calls(tenants, monkeypatch):
-    monkeypatch.setattr("opwire_server._inference.slots.MAX_CALLS", 4)
+    monkeypatch.setattr("opwire_server._frontend.inference.slots.MAX_CALLS", 4)
     with running(tenants=tenants, stall_limit=2, **PORT) as server:
         wire, _ = unread_calls(server, "large", 2, MIB)
         with wire, RawClient(server, "large") as same:

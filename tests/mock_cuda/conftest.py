@@ -6,7 +6,7 @@ import types
 import pytest
 
 from opwire_kernels.devices.selection import open_device
-from opwire_server import _launcher
+from opwire_server._scheduling import launcher
 from tests.sass.device import missing_tool
 from tests.support.backends import cuda_device
 from tests.tenancy.conftest import Lab
@@ -55,4 +55,4 @@ def lab(card, tmp_path):
 @pytest.fixture
 def whole_turns(monkeypatch):
     """A slow host would end turns by its own clock. Only the device's time is to count."""
-    monkeypatch.setattr(_launcher, "time", types.SimpleNamespace(monotonic=lambda: 1.0))
+    monkeypatch.setattr(launcher, "time", types.SimpleNamespace(monotonic=lambda: 1.0))

@@ -8,7 +8,7 @@ import pytest
 from opwire_kernels.algorithms import Target
 from opwire_kernels.devices.turns import SLICE_SECONDS, Pace, Turn
 from opwire_kernels.tensors import spec
-from opwire_server import _rpc
+from opwire_server._frontend import rpc
 from tests.support.servers import wait_until
 from tests.tenancy.wire import MIB, grow, outcome
 
@@ -24,7 +24,7 @@ def only_timing(card, whole_turns):
 def calls(monkeypatch):
     """Those that have ended, as the log gets them."""
     ended = []
-    monkeypatch.setattr(_rpc, "log_call", lambda call, routine: ended.append(call))
+    monkeypatch.setattr(rpc, "log_call", lambda call, routine: ended.append(call))
     return ended
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from opwire_kernels.devices import host
-from opwire_server._settings import read_settings
+from opwire_server._config.settings import read_settings
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 
 import opwire
 from opwire_kernels.tensors import FLOAT32, INT8, spec
-from opwire_server._limits import Limits
+from opwire_server._config.limits import Limits
 from tests.stress.odd_calls import OddCall
 
 

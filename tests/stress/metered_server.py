@@ -7,7 +7,7 @@ import weakref
 
 from opwire_kernels.devices.cpu import CpuDevice
 from opwire_server._cli import main
-from opwire_server._execution import Execution
+from opwire_server._pipeline.execution import Execution
 from opwire_server._server import Server
 from tests.support.servers import skip_check
 

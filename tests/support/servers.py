@@ -11,9 +11,9 @@ from pathlib import Path
 
 from opwire_kernels.devices.cpu import CpuDevice
 from opwire_kernels.devices.selection import open_device
+from opwire_server._config.settings import read_settings
 from opwire_server._embedded import serving
 from opwire_server._server import Server
-from opwire_server._settings import read_settings
 from tests.emulator.device import EmulatedGpu
 from tests.sass.device import SassGpu
 

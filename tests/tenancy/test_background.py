@@ -14,8 +14,9 @@ from grpc_health.v1.health import HealthServicer
 
 import opwire
 from opwire._wire import messages
-from opwire_server import _housekeeping, _metrics
-from opwire_server._settings import flag
+from opwire_server import _housekeeping
+from opwire_server._config.settings import flag
+from opwire_server._telemetry import metrics
 from tests.inference.raw_client import RawClient
 from tests.support.servers import ServerProcess, wait_until
 from tests.tenancy import test_tls
@@ -224,7 +225,7 @@ _pipeline.Pipeline.open = lambda self, open=_pipeline.Pipeline.open: (
 def test_a_scrape_that_is_held_up_holds_up_no_call(lab, monkeypatch):
     lab.start(metrics_listen="127.0.0.1:0")
     scraping, proceed = threading.Event(), threading.Event()
-    monkeypatch.setattr(_metrics, "dropped_lines", lambda: scraping.set() or proceed.wait())
+    monkeypatch.setattr(metrics, "dropped_lines", lambda: scraping.set() or proceed.wait())
     scrape = lab.pool.submit(Scrape, lab.server.addresses["metrics_listen"])
     try:
         assert scraping.wait(30)

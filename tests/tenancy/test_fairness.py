@@ -9,7 +9,8 @@ import pytest
 
 from opwire._wire import messages
 from opwire_kernels.devices import turns
-from opwire_server import _admission, _jobs, _launcher, _planning
+from opwire_server._planning import planner
+from opwire_server._scheduling import admission, jobs, launcher
 from tests.support.servers import wait_until
 from tests.tenancy.wire import MIB, echo, grow, outcome
 
@@ -23,7 +24,7 @@ def hold_device(lab, monkeypatch):
     def hold():
         turnstile = lab.turnstile()
         clock = types.SimpleNamespace(monotonic=lambda: 1 + 0.03 * len(turnstile.lengths))
-        for module in (_jobs, _launcher, turns):
+        for module in (jobs, launcher, turns):
             monkeypatch.setattr(module, "time", clock)
         return turnstile
 
@@ -152,7 +153,7 @@ def test_memory_is_granted_by_weight(lab):
     ids=["device memory", "host memory"],
 )
 def test_slow_uploads_that_would_fill_the_memory_leave_room(lab, monkeypatch, settings, size):
-    monkeypatch.setattr(_admission, "AGE_SECONDS", 0)
+    monkeypatch.setattr(admission, "AGE_SECONDS", 0)
     lab.start(stall_limit=1000, **settings)
     for name in ("ann", "cat"):
         wire = lab.wire(name)
@@ -165,7 +166,7 @@ def test_slow_uploads_that_would_fill_the_memory_leave_room(lab, monkeypatch, se
 
 
 def test_a_large_call_gets_its_turn_and_only_those_that_cannot_delay_it_pass(lab, monkeypatch):
-    monkeypatch.setattr(_admission, "AGE_SECONDS", 0)
+    monkeypatch.setattr(admission, "AGE_SECONDS", 0)
     lab.start(memory_limit="10MiB")
     holder = lab.wire("ann").start(echo(4 * MIB)).go_ahead()
     large = lab.wire("bob").start(echo(8 * MIB))
@@ -199,7 +200,7 @@ def test_calls_that_gave_up_waiting_cost_their_tenant_no_turns(lab):
 
 
 def test_tenants_take_turns_at_planning(lab, monkeypatch):
-    planned, proceed, read_program = [], threading.Event(), _planning.read_program
+    planned, proceed, read_program = [], threading.Event(), planner.read_program
 
     async def held(program, *arguments):
         planned.append(program.inputs[0].type.shape[0])
@@ -211,7 +212,7 @@ def test_tenants_take_turns_at_planning(lab, monkeypatch):
         program.results.extend([program.results[0]] * 1000)
         return messages.PlanRequest(program=program)
 
-    monkeypatch.setattr(_planning, "read_program", held)
+    monkeypatch.setattr(planner, "read_program", held)
     lab.start()
     ann = lab.wire("ann")
     calls = [ann.future("Plan", long_program(ANN + number)) for number in range(10)]

@@ -15,7 +15,7 @@ from opwire_kernels.devices import copying, cpu
 from opwire_kernels.devices.turns import Pace
 from opwire_kernels.engine import Engine
 from opwire_kernels.tensors import spec
-from opwire_server._errands import THREADS_PER_TENANT
+from opwire_server._scheduling.errands import THREADS_PER_TENANT
 from tests.emulator.device import EmulatedGpu
 from tests.inference.raw_client import RawClient
 from tests.stress.counting_gpu import CountingGpu
@@ -126,13 +126,13 @@ def test_a_huge_fill_or_copy_on_a_gpu_is_sliced(kind):
 
 
 def test_a_running_call_knows_its_device_time(lab, every_piece_a_slice, monkeypatch):
-    monkeypatch.setattr("opwire_server._launcher.SLICE_SECONDS", -1)
+    monkeypatch.setattr("opwire_server._scheduling.launcher.SLICE_SECONDS", -1)
     lab.start()
     turnstile, graph = lab.turnstile(), lab.client("ann").graph()
     calls, engine = [], lab.server.pipeline.engine
     held_queue, seen = engine.queue, []
     monkeypatch.setattr(
-        "opwire_server._execution.Execution.__enter__",
+        "opwire_server._pipeline.execution.Execution.__enter__",
         lambda execution: calls.append(execution._call) or execution,
     )
     engine.queue = lambda *step: seen.append(calls[0].device_seconds) or held_queue(*step)
@@ -232,7 +232,7 @@ class CopyNotingGpu(EmulatedGpu):
 
 
 def test_the_launcher_copies_little_of_a_large_open_inference_call_in_one_turn(lab, monkeypatch):
-    monkeypatch.setattr("opwire_server._launcher.SLICE_SECONDS", -1)
+    monkeypatch.setattr("opwire_server._scheduling.launcher.SLICE_SECONDS", -1)
     lab.start(device=CopyNotingGpu(), inference_listen="127.0.0.1:0")
     x = np.arange(4 * MIB + 5, dtype=np.int32)
     with RawClient(lab.server, token("ann")) as client:
@@ -251,8 +251,8 @@ def chain(nodes):
 
 
 def test_a_graph_is_planned_and_run_while_a_longer_one_is_being_planned(lab, monkeypatch):
-    monkeypatch.setattr("opwire_server._planning._STINT_SECONDS", -1)
-    monkeypatch.setattr("opwire_server._planning._PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr("opwire_server._planning.planner._STINT_SECONDS", -1)
+    monkeypatch.setattr("opwire_server._planning.planner._PAUSE_SECONDS", 0.01)
     lab.start()
     longer = lab.wire("ann").future("Execute", chain(1024))
     lab.wait_for("ann", calls=1)

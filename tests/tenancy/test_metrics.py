@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import opwire
-from opwire_server import _metrics
+from opwire_server._telemetry import metrics
 from tests.support.servers import wait_until
 from tests.tenancy.scraping import Scrape
 from tests.tenancy.team import replace_file
@@ -101,7 +101,7 @@ def test_no_label_takes_a_clients_text(lab, scrape):
 
 
 def test_tenants_beyond_the_bound_share_a_label(lab, scrape, monkeypatch):
-    monkeypatch.setattr(_metrics, "MAX_TENANT_LABELS", 1)
+    monkeypatch.setattr(metrics, "MAX_TENANT_LABELS", 1)
     for name in ("ann", "bob", "cat"):
         lab.client(name).info()
     assert scrape().values("tenant") == {"ann", "(other)"}

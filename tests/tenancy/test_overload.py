@@ -5,7 +5,7 @@ import pytest
 
 import opwire
 from opwire import _attempts
-from opwire_server import _gate
+from opwire_server._frontend import gate
 from tests.support.servers import wait_until
 from tests.tenancy.team import token
 from tests.tenancy.wire import MIB, echo, grow, outcome
@@ -80,7 +80,7 @@ def test_unread_replies_are_bounded_in_bytes(lab):
 
 
 def test_silent_rpcs_count_against_their_own_tenant(lab, monkeypatch):
-    monkeypatch.setattr(_gate, "MAX_OPEN_RPCS", 4)
+    monkeypatch.setattr(gate, "MAX_OPEN_RPCS", 4)
     lab.start()
     ann = lab.wire("ann")
     silent = [ann.stream("GetInfo") for _ in range(5)]
@@ -92,7 +92,7 @@ def test_silent_rpcs_count_against_their_own_tenant(lab, monkeypatch):
 
 
 def test_strangers_who_watch_health_shut_out_no_balanced_client(lab, monkeypatch):
-    monkeypatch.setattr(_gate, "MAX_OPEN_RPCS", 4)
+    monkeypatch.setattr(gate, "MAX_OPEN_RPCS", 4)
     lab.start()
     stranger = lab.wire()
     for _ in range(4):

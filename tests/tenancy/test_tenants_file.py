@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from opwire_server._auth.tenants import Tenant, parse_tenants
 from opwire_server._errors import StartError
-from opwire_server._tenants import Tenant, parse_tenants
 from tests.support.servers import running
 from tests.tenancy.team import digest, replace_file, tenants_file, token
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from opwire_server import _cli
-from opwire_server._tenants import parse_tenants
+from opwire_server._auth.tenants import parse_tenants
 from tests.tenancy.team import digest, replace_file, tenants_file, token
 
 

@@ -1,0 +1,49 @@
+"""The server's certificates, which it reloads without a restart."""
+
+import functools
+import ssl
+from pathlib import Path
+
+import grpc
+
+from opwire_server._auth.watched import Watched
+
+
+class Certificates:
+    def __init__(self, cert: Path, key: Path, client_ca: Path | None) -> None:
+        self._mutual = client_ca is not None
+        paths = [cert, key, client_ca] if client_ca else [cert, key]
+        self.files = Watched(paths, functools.partial(_configuration, paths))
+
+    def credentials(self) -> grpc.ServerCredentials:
+        """For one port."""
+        in_use = self.files.value
+
+        def fetch_if_changed() -> grpc.ServerCertificateConfiguration | None:
+            nonlocal in_use
+            if in_use is self.files.value:
+                return None
+            in_use = self.files.value
+            return in_use
+
+        return grpc.dynamic_ssl_server_credentials(in_use, fetch_if_changed, self._mutual)  # type: ignore[arg-type]
+
+
+def _configuration(
+    paths: list[Path], cert: bytes, key: bytes, client_ca: bytes | None = None
+) -> grpc.ServerCertificateConfiguration:
+    # gRPC would accept anything here, and then fail each handshake.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(paths[0], paths[1], password=_refuse_password)
+        if client_ca is not None:
+            context.load_verify_locations(paths[2])
+    except ssl.SSLError as error:
+        raise ValueError(
+            f"these must be PEM files, and the key must belong to the certificate ({error})"
+        ) from error
+    return grpc.ssl_server_certificate_configuration([(key, cert)], client_ca)
+
+
+def _refuse_password() -> str:
+    raise ValueError("the key is encrypted; gRPC needs it without a passphrase")

@@ -1,0 +1,36 @@
+"""What `opwire-server token` prints."""
+
+import json
+import re
+import secrets
+from pathlib import Path
+
+from opwire_server._auth.tenants import NAME_RULE, digest, is_valid_name, parse_tenants
+
+
+def new_token(name: str, tenants_file: Path | None) -> str:
+    """A token, and how to give it to the tenant. Raises ValueError."""
+    if not is_valid_name(name):
+        raise ValueError(f"the tenant name {name!r} must be {NAME_RULE}")
+    token = f"opw_{secrets.token_urlsafe(32)}"
+    key = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)
+    if present := _digests_of(name, tenants_file):
+        advice = (
+            f"{tenants_file} has {name} already. Replace its token_sha256 with this line, which "
+            f"keeps the other tokens:\n\ntoken_sha256 = {json.dumps([*present, digest(token)])}"
+        )
+    else:
+        advice = (
+            f"If the tenants file has {name} already, list both tokens in its entry:\n\n"
+            f'token_sha256 = ["<the digest that is there>", "{digest(token)}"]\n\n'
+            f'Otherwise add this to the file:\n\n[tenants.{key}]\ntoken_sha256 = "{digest(token)}"'
+        )
+    return f"Give this token to the tenant. It is not shown again:\n\n{token}\n\n{advice}"
+
+
+def _digests_of(name: str, tenants_file: Path | None) -> list[str]:
+    try:
+        tenants = parse_tenants(tenants_file.read_bytes()) if tenants_file else {}
+    except (OSError, ValueError):  # It may not have been written yet.
+        return []
+    return [known for known, tenant in tenants.items() if tenant.name == name]

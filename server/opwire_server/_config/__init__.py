@@ -1,0 +1,1 @@
+"""Flags, their values, and the limits that follow from them."""

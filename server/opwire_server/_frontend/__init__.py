@@ -1,0 +1,1 @@
+"""One adapter for each protocol. Each only translates to and from the pipeline."""

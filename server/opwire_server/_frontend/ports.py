@@ -1,0 +1,62 @@
+"""Creates gRPC servers and binds their ports."""
+
+import socket
+from collections.abc import Sequence
+from typing import Any
+
+import grpc
+
+from opwire_server._config.values import Address
+from opwire_server._errors import StartError
+
+# Only a backstop, since it counts idle streams too. Admission is what limits work.
+_MAX_CONCURRENT_RPCS = 4096
+_OPTIONS = {
+    "grpc.so_reuseport": 0,  # Or a second server would share the port, silently.
+    # A fixed window bounds what gRPC buffers for a client that does not wait for its go-ahead.
+    "grpc.http2.bdp_probe": 0,
+    "grpc.http2.lookahead_bytes": 1 << 20,
+    "grpc.keepalive_time_ms": 20_000,
+    "grpc.keepalive_timeout_ms": 30_000,
+    "grpc.http2.ping_timeout_ms": 30_000,
+    "grpc.http2.min_ping_interval_without_data_ms": 5000,
+    "grpc.keepalive_permit_without_calls": 1,
+    # Clients look a name up again, and show their certificate again, only on a new connection.
+    # Calls in flight finish on the old one.
+    "grpc.max_connection_age_ms": 30_000,
+}
+
+
+def new_server(
+    interceptors: Sequence[Any], max_message_bytes: int, max_rpcs: int = _MAX_CONCURRENT_RPCS
+) -> grpc.aio.Server:
+    options = {**_OPTIONS, "grpc.max_receive_message_length": max_message_bytes}
+    return grpc.aio.server(
+        interceptors=interceptors, options=list(options.items()), maximum_concurrent_rpcs=max_rpcs
+    )
+
+
+def bind(
+    server: Any, address: Address, flag: str, credentials: grpc.ServerCredentials | None = None
+) -> Address:
+    """Returns the address with the port that was chosen, if 0 was asked for."""
+    try:
+        _check_free(address)
+        if credentials is None:
+            return Address(address.host, server.add_insecure_port(str(address)))
+        return Address(address.host, server.add_secure_port(str(address), credentials))
+    except (OSError, RuntimeError) as error:
+        raise cannot_listen(address, flag, error) from error
+
+
+def cannot_listen(address: Address, flag: str, error: Exception) -> StartError:
+    why = getattr(error, "strerror", None) or error
+    return StartError(
+        f"cannot listen on {address}: {why}. Stop whatever holds the port, or change {flag}"
+    )
+
+
+def _check_free(address: Address) -> None:
+    """gRPC gives no cause, and is content with half of `localhost` when the other is taken."""
+    family = socket.AF_INET6 if address.host.startswith("[") else socket.AF_INET
+    socket.create_server((address.host.strip("[]"), address.port), family=family).close()

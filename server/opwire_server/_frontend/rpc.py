@@ -1,0 +1,97 @@
+"""What happens around every RPC: identifying the caller, reporting failures, observing."""
+
+import asyncio
+import contextlib
+import logging
+import time
+import traceback
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
+
+import grpc
+
+from opwire._wire import status
+from opwire._wire.status import Reason
+from opwire_kernels.errors import KernelError
+from opwire_server._auth.access import Access
+from opwire_server._errors import CallError, from_kernel
+from opwire_server._frontend.gate import Gate, when_rpc_ends
+from opwire_server._pipeline.calls import Call
+from opwire_server._pipeline.pipeline import Pipeline
+from opwire_server._telemetry.logs import log_call
+from opwire_server._telemetry.metrics import Metrics
+
+# (call, request, context) -> response. A stream's body uses the context to read and write.
+Body: TypeAlias = Callable[[Call, Any, Any], Awaitable[Any]]
+Handler: TypeAlias = Callable[[Any, Any], Awaitable[Any]]
+
+# The text travels twice, in trailers of which gRPC accepts 8 KiB.
+_MAX_MESSAGE_LENGTH = 1500
+_log = logging.getLogger("opwire.server")
+
+
+class Rpcs:
+    def __init__(self, pipeline: Pipeline, access: Access, metrics: Metrics) -> None:
+        self._pipeline = pipeline
+        self._access = access
+        self._metrics = metrics
+        self._gate = Gate(access, pipeline.settings.stall_limit, self._refuse)
+
+    def handler(self, method: str, body: Body, *, routine: bool = False) -> Handler:
+        """A `routine` method is logged only at debug level, unless it fails."""
+
+        async def handle(request: Any, context: Any) -> Any:
+            remaining = context.time_remaining()
+            call = Call(method, None if remaining is None else time.monotonic() + remaining)
+            when_rpc_ends(lambda: call.buffer(0))
+            try:
+                self._pipeline.begin(call, self._access.identify(context))
+                return await body(call, request, context)
+            except asyncio.CancelledError:
+                expired = call.deadline is not None and time.monotonic() >= call.deadline
+                call.code = "DEADLINE_EXCEEDED" if expired else "CANCELLED"
+                raise
+            except Exception as error:
+                self._record_failure(call, error)
+                traceback.clear_frames(error.__traceback__)  # They may hold tensors, in a cycle.
+            finally:
+                self._pipeline.end(call)
+                self._observe(call, routine=routine)
+            return await _abort(call, context)
+
+        return handle
+
+    def interceptors(self) -> list[Any]:
+        return [self._gate]
+
+    async def _refuse(self, refusal: CallError, context: Any) -> None:
+        call = Call("refused")
+        with contextlib.suppress(CallError):
+            call.account = self._pipeline.ledger.account(self._access.identify(context))
+        self._record_failure(call, refusal)
+        self._observe(call, routine=False)
+        await _abort(call, context)
+
+    def _observe(self, call: Call, *, routine: bool) -> None:
+        self._metrics.record(call)
+        log_call(call, routine=routine)
+
+    def _record_failure(self, call: Call, error: Exception) -> None:
+        if isinstance(error, KernelError):
+            error = from_kernel(error, call.operator)
+        if not isinstance(error, CallError):
+            _log.error("call %s failed", call.id, exc_info=error)
+            error = CallError(Reason.INTERNAL, "the server failed; its log has the details")
+        if error.reason is Reason.DEVICE_FAULT:
+            self._pipeline.on_fault(str(error))
+        call.code, call.reason = error.reason.code.name, error.reason.name
+        call.error = str(error).encode("ascii", "backslashreplace").decode()[:_MAX_MESSAGE_LENGTH]
+
+
+async def _abort(call: Call, context: Any) -> None:
+    """Always raises."""
+    reason, message = Reason[call.reason], f"{call.error} (call {call.id})"
+    try:
+        await context.abort(reason.code, message, status.trailers(reason, message, call.id))
+    except grpc.aio.InternalError as error:
+        raise asyncio.CancelledError from error  # The client has gone, which is no error of ours.

@@ -1,0 +1,133 @@
+"""The exchange of ExecuteStream: header, go-ahead, chunks in, header, chunks out."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+import grpc
+
+from opwire._wire import framing, messages
+from opwire._wire.status import Reason
+from opwire_server._errors import CallError, malformed
+from opwire_server._pipeline.calls import Call
+from opwire_server._pipeline.execution import Execution
+from opwire_server._pipeline.pipeline import Pipeline
+from opwire_server._planning import requests
+
+_Result = TypeVar("_Result")
+
+_Response = messages.ExecuteStreamResponse
+_BUFFERED_BYTES = 2 * framing.CHUNK_BYTES  # A chunk in our hands, and one in gRPC's.
+
+
+async def execute_stream(pipeline: Pipeline, call: Call, context: Any) -> None:
+    pipeline.check_load(call)
+    stream = _Stream(context, call, pipeline.settings.stall_limit)
+    request = await stream.read_header()
+    data = [memoryview(payload) for payload in request.data]
+    call.buffer(sum(map(len, data)))
+    with await pipeline.prepare(call, request) as execution:
+        plan = execution.plan
+        if data:
+            execution.check_data(data)
+        expects_chunks = not data and plan.upload_bytes > 0
+        host_memory = min(_BUFFERED_BYTES, plan.upload_bytes + plan.download_bytes)
+        if not execution.apply(host_memory + 2 * sum(map(len, data))):
+            await stream.wait_quietly(execution, expects_chunks=expects_chunks)
+        go_ahead = messages.GoAhead(result_bytes=plan.download_bytes)
+        await stream.write(_Response(go_ahead=go_ahead).SerializeToString())
+        if not data:
+            await execution.receive(stream.read_chunk)
+        if await stream.read_chunk() is not None:
+            raise malformed(f"{plan.subject} got more than the {plan.upload_bytes} bytes declared")
+        await execution.run(data)
+        await stream.write(_Response(header=execution.describe_results()).SerializeToString())
+        async for chunk in execution.result_chunks():
+            await stream.write(framing.pack(None, [chunk]))
+        execution.keep_results()
+
+
+class _Stream:
+    """Ends a call whose client takes over `stall_limit` seconds to move a chunk's worth."""
+
+    def __init__(self, context: Any, call: Call, stall_limit: float) -> None:
+        self._context = context
+        self._call = call
+        self._stall_limit = stall_limit
+        self._seconds_left = stall_limit
+        self._moved = 0
+        self._early_read: asyncio.Task[Any] | None = None
+
+    async def read_header(self) -> messages.ExecuteRequest:
+        part, chunks = await self._read() or (messages.ExecuteStreamRequest(), [])
+        if chunks or not part.HasField("header"):
+            raise malformed("the stream's first message must be a header")
+        return part.header
+
+    async def read_chunk(self) -> memoryview | None:
+        """None at the end of the stream, which is also how a killed client looks."""
+        received = await self._read()
+        if received is None:
+            return None
+        part, chunks = received
+        if part.HasField("header") or len(chunks) != 1 or not chunks[0]:
+            raise malformed("after the header, every message must be a chunk of 1 byte or more")
+        return chunks[0]
+
+    async def write(self, message: bytes) -> None:
+        try:
+            await self._paced(self._context.write(message))
+        except CallError:
+            # gRPC cannot take a write back: the RPC lasts until its client reads or leaves.
+            self._call.buffer(len(message))
+            raise
+        self._count(len(message))
+
+    async def wait_quietly(self, execution: Execution, *, expects_chunks: bool) -> None:
+        """Waits for admission. Anything that the client sends meanwhile ends the call."""
+        self._early_read = read = asyncio.ensure_future(self._context.read())
+        admitted = asyncio.ensure_future(execution.wait_for_admission())
+        for task in (read, admitted):  # Or asyncio would log a failure that nobody awaits.
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        try:
+            await asyncio.wait([read, admitted], return_when=asyncio.FIRST_COMPLETED)
+            if read.done() and (expects_chunks or read.result() is not grpc.aio.EOF):
+                raise malformed("the stream went on before the go-ahead; a client must wait for it")
+            await admitted
+        except BaseException:
+            read.cancel()
+            admitted.cancel()
+            raise
+
+    async def _read(self) -> tuple[messages.ExecuteStreamRequest, list[memoryview]] | None:
+        pending, self._early_read = self._early_read, None
+        message = await self._paced(pending or self._context.read())
+        if message is grpc.aio.EOF:
+            return None
+        self._count(len(message))
+        return requests.parse_with_data(messages.ExecuteStreamRequest, message)
+
+    async def _paced(self, transfer: Awaitable[_Result]) -> _Result:
+        clock = asyncio.get_running_loop().time
+        start = clock()
+        try:
+            async with asyncio.timeout(self._seconds_left):
+                return await transfer
+        except TimeoutError:
+            raise CallError(
+                Reason.STALLED,
+                f"the client moved less than {framing.CHUNK_BYTES >> 20} MiB in "
+                f"{self._stall_limit:g} s (--stall-limit), and has lost its reservation",
+            ) from None
+        except (grpc.aio.InternalError, asyncio.InvalidStateError) as error:
+            raise asyncio.CancelledError from error  # The client has gone.
+        finally:
+            elapsed = clock() - start
+            self._seconds_left -= elapsed
+            self._call.transfer_seconds += elapsed
+
+    def _count(self, size: int) -> None:
+        self._moved += size
+        if self._moved >= framing.CHUNK_BYTES:
+            self._moved = 0
+            self._seconds_left = self._stall_limit

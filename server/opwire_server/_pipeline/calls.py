@@ -1,0 +1,39 @@
+"""What is known of one call, for its log line and the metrics."""
+
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from opwire_server._scheduling.ledger import Account
+
+
+@dataclass(eq=False)
+class Call:
+    method: str
+    deadline: float | None = None
+    account: Account | None = None  # None until the caller is known.
+    operator: str = "none"
+    code: str = "OK"
+    reason: str = ""
+    error: str = ""
+    error_quotes_data: bool = False  # Then it is for the caller alone, and not for the log.
+    buffered: int = 0
+    received_bytes: int = 0
+    sent_bytes: int = 0
+    queue_seconds: float = 0.0
+    transfer_seconds: float = 0.0
+    device_seconds: float = 0.0
+    recorded: dict[str, float] = field(default_factory=dict)  # What the metrics have of those.
+    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    start: float = field(default_factory=time.monotonic)
+
+    @property
+    def caller(self) -> Account:
+        assert self.account is not None
+        return self.account
+
+    def buffer(self, size: int) -> None:
+        """From now on, the call's messages take this much memory that no reservation covers."""
+        if self.account is not None:
+            self.account.buffered += size - self.buffered
+            self.buffered = size

@@ -1,0 +1,301 @@
+"""One program's way from its plan to its results: admit, receive, execute, send."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from opwire._wire import framing, messages
+from opwire._wire.status import Reason
+from opwire_kernels.devices.base import Check
+from opwire_kernels.engine import Engine
+from opwire_kernels.errors import KernelError, PluginError, RejectedError
+from opwire_kernels.tensors import Array, TensorSpec
+from opwire_server._errors import CallError, from_kernel, malformed
+from opwire_server._pipeline.calls import Call
+from opwire_server._pipeline.store import Lease, Store, Stored
+from opwire_server._planning import requests
+from opwire_server._planning.planner import ProgramPlan, Step
+from opwire_server._scheduling.admission import Admission, Claim
+from opwire_server._scheduling.copiers import Copiers
+from opwire_server._scheduling.jobs import Checkpoint, Job
+from opwire_server._scheduling.launcher import Launcher
+from opwire_server._telemetry.logs import log_plugin_failure
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Machinery:
+    engine: Engine[Any]
+    admission: Admission
+    store: Store
+    launcher: Launcher
+    copiers: Copiers
+
+
+class Execution:
+    """A context manager. Leaving it gives back all but what `keep_results` has stored."""
+
+    def __init__(
+        self, machinery: Machinery, call: Call, request: messages.ExecuteRequest, plan: ProgramPlan
+    ) -> None:
+        self.plan = plan
+        self._machinery = machinery
+        self._device = machinery.engine.device
+        self._call = call
+        self._request = request
+        self._values: dict[str, Any] = {}
+        self._held: dict[str, Stored] = {}
+        self._lease: Lease | None = None
+        self._handles: list[str] = []
+        self._claim: Claim | None = None
+        self._last_copy: Future[Any] | None = None
+        self._upload: Callable[[int, memoryview], None] | None = None
+        self._download: Iterator[memoryview] = iter(())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._last_copy is None or self._last_copy.done():
+            self._release()
+        else:  # The call was cancelled, but its memory is in use until this copy ends.
+            asyncio.wrap_future(self._last_copy).add_done_callback(self._release_after)
+
+    def _release_after(self, copy: asyncio.Future[Any]) -> None:
+        copy.exception()  # Or asyncio would log it, though nobody waits for this copy any more.
+        self._release()
+
+    def _release(self) -> None:
+        self._values.clear()
+        self._last_copy, self._upload, self._download = None, None, iter(())
+        if self._claim is not None:
+            self._machinery.admission.release(self._claim)
+        for stored in self._held.values():
+            self._machinery.store.let_go(stored)
+
+    def check_data(self, data: Sequence[memoryview]) -> None:
+        subjects, specs = self.plan.program.input_subjects, self.plan.specs
+        requests.check_data([(subjects[name], specs[name]) for name in self.plan.uploads], data)
+
+    def apply(self, host_memory: int) -> bool:
+        """Asks for all that the program needs. Returns False if it must `wait_for_admission`."""
+        self._hold_stored_inputs()
+        self._name_handles()
+        plan, account = self.plan, self._call.caller
+        self._claim = Claim(account, plan.peak, host_memory, plan.subject)
+        self._machinery.admission.request(self._claim)
+        if self._claim.granted:
+            self._call.buffer(0)
+        return self._claim.granted
+
+    async def wait_for_admission(self) -> None:
+        assert self._claim is not None
+        try:
+            await self._machinery.admission.wait(self._claim)
+            self._call.buffer(0)
+        finally:
+            self._call.queue_seconds += time.monotonic() - self._claim.since
+
+    async def receive(self, next_chunk: Callable[[], Awaitable[memoryview | None]]) -> None:
+        """Copies chunks straight into device memory, until every input is whole."""
+        for name in self.plan.uploads:
+            spec, subject = self.plan.specs[name], self.plan.program.input_subjects[name]
+            await self._copy(self._start_upload, name)
+            filled = 0
+            while filled < spec.nbytes:
+                chunk = await next_chunk()
+                if chunk is None or filled + len(chunk) > spec.nbytes:
+                    raise malformed(
+                        f"{subject} came with {filled + len(chunk or b'')} bytes; "
+                        f"{spec.dtype} of shape {spec.shape} needs {spec.nbytes}"
+                    )
+                await self._copy(self._upload_chunk, filled, chunk)
+                filled += len(chunk)
+                self._call.received_bytes += len(chunk)
+        self._upload = None
+
+    async def run(
+        self, data: Sequence[memoryview] = (), *, whole_results: bool = False
+    ) -> list[memoryview]:
+        """Small data rides along in the same job, which spares it two thread switches.
+
+        Without `whole_results`, the results come from `result_chunks`.
+        """
+        checks: list[tuple[Step, list[Check]]] = []
+        reads: list[Callable[[], memoryview]] = []
+        results: list[memoryview] = []
+        # A CPU gives views. A GPU copies, which for large results would hold up the launcher.
+        read_at_once = whole_results and (
+            self._device.kind == "cpu" or self.plan.download_bytes <= framing.MAX_INLINE_BYTES
+        )
+
+        def work(checkpoint: Checkpoint) -> None:
+            self._write_inputs(data, checkpoint)
+            for position, step in enumerate(self.plan.steps):
+                if position:
+                    checkpoint()
+                checks.append((step, self._queue_step(step, checkpoint)))
+            tensors = [self._values[name] for name in self.plan.downloads]
+            if read_at_once:
+                reads.extend(map(self._device.read_later, tensors))
+            else:
+                self._download = self._device.download(tensors, framing.CHUNK_BYTES)
+
+        def collect() -> None:
+            for step, its_checks in checks:
+                self._check_step(step, its_checks)
+            results.extend(read() for read in reads)
+
+        def book(seconds: float) -> None:
+            call.device_seconds += seconds
+
+        call, start = self._call, time.monotonic()
+        job = Job(call.caller, work, collect, call.deadline, book)
+        try:
+            await self._machinery.launcher.run(job)
+        finally:
+            reads.clear()  # On a CPU they hold the tensors.
+            call.queue_seconds += time.monotonic() - start - job.device_seconds
+        if whole_results and not read_at_once:
+            results += [await self._download_whole(name) for name in self.plan.downloads]
+        call.received_bytes += sum(map(len, data))
+        call.sent_bytes += sum(map(len, results))
+        return results
+
+    def describe_results(self) -> messages.ExecuteResponse:
+        response, handles = messages.ExecuteResponse(), iter(self._handles)
+        for name, keep in self.plan.program.results:
+            kind = requests.write_type(self._spec(name))
+            response.outputs.add(type=kind, handle=next(handles) if keep else None)
+        return response
+
+    async def result_chunks(self) -> AsyncIterator[memoryview]:
+        assert self._claim is not None
+        # A slow reader holds only what is still in memory.
+        live = self._values.keys() - self._held.keys()
+        self._machinery.admission.shrink(self._claim, self.plan.size_of(live))
+        unsent = sum(self._spec(name).nbytes for name in self.plan.downloads)
+        while unsent:
+            # A CPU gives only a view, which is not worth a thread.
+            on_cpu = self._device.kind == "cpu"
+            chunk = self._next_chunk() if on_cpu else await self._copy(self._next_chunk)
+            yield chunk
+            unsent -= len(chunk)
+            self._call.sent_bytes += len(chunk)
+
+    def keep_results(self) -> None:
+        """The last thing that a call does, so that a failed one keeps nothing."""
+        if self._lease is None:
+            return
+        tensors = {
+            name: self._held.get(name)
+            or Stored(self._values[name], self._spec(name), self._call.caller)
+            for name in self.plan.kept
+        }
+        by_handle = dict(zip(self._handles, map(tensors.__getitem__, self.plan.kept), strict=True))
+        self._machinery.store.keep(self._lease, self._request.request_id, by_handle)
+
+    def _spec(self, name: str) -> TensorSpec:
+        """Of a result. It may be shorter than planned, if its length depends on the data."""
+        return TensorSpec.of(self._values[name])
+
+    def _hold_stored_inputs(self) -> None:
+        for name, handle in self._request.handles.items():
+            spec, subject = self.plan.specs[name], self.plan.program.input_subjects[name]
+            self._held[name] = stored = self._machinery.store.hold(
+                self._call.caller, handle, subject
+            )
+            if stored.spec != spec:
+                raise CallError(
+                    Reason.BAD_ARGUMENT,
+                    f"{subject} is declared as {spec.dtype} {spec.shape}, "
+                    f"but its handle holds {stored.spec.dtype} {stored.spec.shape}",
+                )
+            self._values[name] = stored.tensor
+
+    def _name_handles(self) -> None:
+        if not self.plan.kept:
+            return
+        request, store = self._request, self._machinery.store
+        if not request.lease:
+            raise malformed("a result is to be kept, but lease is empty; AcquireLease gives one")
+        self._lease = store.renew(self._call.caller, request.lease)
+        program = request.program.SerializeToString(deterministic=True)
+        self._handles = store.name_handles(
+            self._lease, request.request_id, program, len(self.plan.kept)
+        )
+
+    async def _copy(self, method: Callable[..., _Result], *arguments: Any) -> _Result:
+        """No tensor goes in or out: the thread could hold it after `_release`."""
+        self._last_copy = copy = self._machinery.copiers.submit(method, *arguments)
+        return await asyncio.wrap_future(copy)
+
+    def _allocate(self, name: str) -> Any:
+        self._values[name] = self._device.allocate(self.plan.specs[name])
+        return self._values[name]
+
+    def _write_inputs(self, data: Sequence[memoryview], checkpoint: Checkpoint) -> None:
+        since_checkpoint = 0
+        for name, payload in zip(self.plan.uploads, data, strict=False):
+            tensor = self._allocate(name)
+            for offset in range(0, len(payload), framing.MAX_INLINE_BYTES):
+                piece = payload[offset : offset + framing.MAX_INLINE_BYTES]
+                self._device.write(tensor, offset, piece)
+                since_checkpoint += len(piece)
+                if since_checkpoint >= framing.MAX_INLINE_BYTES:
+                    since_checkpoint = 0
+                    checkpoint()
+
+    async def _download_whole(self, name: str) -> memoryview:
+        whole, filled = np.empty(self._spec(name).nbytes, np.uint8), 0
+        while filled < whole.size:
+            filled += await self._copy(self._download_into, whole[filled:])
+        return whole.data
+
+    def _download_into(self, room: Array) -> int:
+        chunk = np.frombuffer(self._next_chunk(), np.uint8)
+        room[: chunk.size] = chunk
+        return chunk.size
+
+    def _start_upload(self, name: str) -> None:
+        self._upload = self._device.upload(self._allocate(name))
+
+    def _upload_chunk(self, offset: int, chunk: memoryview) -> None:
+        assert self._upload is not None
+        self._upload(offset, chunk)
+
+    def _next_chunk(self) -> memoryview:
+        return next(self._download)
+
+    def _queue_step(self, step: Step, checkpoint: Checkpoint) -> list[Check]:
+        inputs = [None if name is None else self._values[name] for name in step.node.inputs]
+        checks: list[Check] = []
+        engine, aside = self._machinery.engine, self._machinery.launcher.aside
+        try:
+            outputs = engine.queue(step.plan, inputs, checkpoint, checks, aside)
+        except KernelError as error:
+            raise self._failure_of(step, error) from error
+        self._values.update(zip(step.node.outputs, outputs, strict=True))
+        for name in step.last_uses:
+            del self._values[name]
+        return checks
+
+    def _check_step(self, step: Step, checks: list[Check]) -> None:
+        try:
+            for check in checks:
+                check()
+        except KernelError as error:
+            raise self._failure_of(step, error) from error
+
+    def _failure_of(self, step: Step, error: KernelError) -> CallError:
+        self._call.error_quotes_data = isinstance(error, RejectedError)  # Such as a bad index.
+        if isinstance(error, PluginError) and error.__cause__ is not None:
+            self._call.error_quotes_data = True
+            log_plugin_failure(self._call, step.node.operator.name, error.__cause__)
+        return from_kernel(error, step.node.subject)

@@ -1,0 +1,184 @@
+"""The one path through the server, which every front end takes."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+from opwire._wire import messages, parameters
+from opwire._wire.sizes import format_size
+from opwire._wire.status import Reason
+from opwire_kernels.engine import Engine
+from opwire_server._auth.tenants import Tenant
+from opwire_server._config.limits import Limits
+from opwire_server._config.settings import Settings
+from opwire_server._errors import CallError
+from opwire_server._pipeline.calls import Call
+from opwire_server._pipeline.execution import Execution, Machinery
+from opwire_server._pipeline.store import Store
+from opwire_server._planning.planner import Planner, ProgramPlan
+from opwire_server._scheduling.admission import Admission
+from opwire_server._scheduling.copiers import Copiers
+from opwire_server._scheduling.launcher import Launcher
+from opwire_server._scheduling.ledger import Ledger
+
+_PARSED_GROWTH = 32  # How much larger a program can be in memory than on the wire.
+
+
+class Pipeline:
+    def __init__(
+        self,
+        engine: Engine[Any],
+        settings: Settings,
+        limits: Limits,
+        on_fault: Callable[[str], None],
+    ) -> None:
+        self.engine = engine
+        self.settings = settings
+        self.limits = limits
+        self.on_fault = on_fault
+        self.ledger = Ledger(limits, engine.device)
+        self.admission = Admission(self.ledger, settings.wait_limit)
+        self.store = Store(self.ledger, settings.lease, self.admission.dispatch)
+        self.launcher = Launcher(engine.device)
+        self.copiers = Copiers()
+        self._machinery = Machinery(engine, self.admission, self.store, self.launcher, self.copiers)
+        self._planner = Planner(engine, limits)
+        self._started = asyncio.Event()
+        self._refusal: CallError | None = None
+        self.calls: set[Call] = set()
+        self._no_calls = asyncio.Event()
+        self._no_calls.set()
+
+    def open(self) -> None:
+        self._started.set()
+
+    def refuse_new_calls(self, why: str) -> None:
+        """Those that wait for admission are turned away too; they can be retried elsewhere."""
+        self._refusal = CallError(Reason.NOT_READY, why)
+        self._started.set()
+        self.admission.refuse_waiting(self._refusal)
+
+    async def finish_calls(self, seconds: float) -> bool:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._no_calls.wait(), seconds)
+        return not self.calls
+
+    async def finish_copies(self, seconds: float) -> bool:
+        """A cancelled call does not wait for its last copy."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self.copiers.progress is not None:
+                    await asyncio.sleep(0.01)
+        return self.copiers.progress is None
+
+    def close(self) -> None:
+        self.store.end_leases(lambda lease: True)
+        self._planner.close()
+        self.launcher.close()
+        self.copiers.close(wait=not self.launcher.stuck)
+
+    def begin(self, call: Call, tenant: Tenant) -> None:
+        """`end` must follow, even if this raises."""
+        call.account = account = self.ledger.account(tenant)
+        account.calls += 1
+        self.calls.add(call)
+        self._no_calls.clear()
+
+    def end(self, call: Call) -> None:
+        if call.account is None:
+            return
+        call.account.calls -= 1
+        self.calls.remove(call)
+        if not self.calls:
+            self._no_calls.set()
+
+    def check_load(self, call: Call) -> None:
+        """For calls that bring work. Leases and info are answered however busy their tenant is."""
+        self.check_open()
+        account = call.caller
+        if account.calls > self.limits.calls_per_tenant:
+            raise CallError(
+                Reason.OVERLOADED,
+                f"the tenant has {self.limits.calls_per_tenant} calls in flight, the limit",
+            )
+        if (earlier := account.buffered - call.buffered) > self.ledger.buffer_share(account):
+            raise CallError(
+                Reason.OVERLOADED,
+                f"the tenant's waiting requests and unread replies take {format_size(earlier)}, "
+                "which is over its share of --host-memory-limit",
+            )
+
+    def check_open(self) -> None:
+        if self._refusal is not None:
+            raise CallError(self._refusal.reason, str(self._refusal))
+
+    async def wait_until_started(self, call: Call) -> None:
+        if not self._started.is_set():
+            seconds = self.settings.wait_limit
+            if call.deadline is not None:  # A caller whose time has run out would hear no reason.
+                remaining = call.deadline - time.monotonic()
+                seconds = min(seconds, max(remaining - 1, remaining / 2))
+            try:
+                await asyncio.wait_for(self._started.wait(), seconds)
+            except TimeoutError:
+                raise CallError(
+                    Reason.NOT_READY, "the server is still compiling its kernels"
+                ) from None
+
+    async def plan(
+        self, call: Call, program: messages.Program, stored_inputs: frozenset[str]
+    ) -> ProgramPlan:
+        call.operator = _label(program, self.engine.operators)
+        call.buffer(call.buffered + program.ByteSize() * _PARSED_GROWTH)
+        self.check_load(call)
+        await self.wait_until_started(call)
+        self.check_open()
+        async with call.caller.planning:  # One at a time, so that tenants take turns.
+            plan = await self._planner.plan(program, stored_inputs)
+        self.check_open()
+        return plan
+
+    async def count_outputs(self, call: Call, program: messages.Program) -> int:
+        self.check_load(call)
+        async with call.caller.planning:
+            return await self._planner.count_outputs(program)
+
+    async def prepare(self, call: Call, request: messages.ExecuteRequest) -> Execution:
+        call.buffer(call.buffered + request.ByteSize())
+        plan = await self.plan(call, request.program, frozenset(request.handles))
+        return Execution(self._machinery, call, request, plan)
+
+    async def execute(
+        self,
+        call: Call,
+        request: messages.ExecuteRequest,
+        data: Sequence[memoryview],
+        result_limit: int,
+    ) -> tuple[messages.ExecuteResponse, list[memoryview]]:
+        """Runs a program whose data came in one message, and whose results leave in one."""
+        call.buffer(sum(map(len, data)))
+        with await self.prepare(call, request) as execution:
+            plan = execution.plan
+            execution.check_data(data)
+            if plan.download_bytes > result_limit:
+                raise self.ledger.refusal(call.caller, plan.peak, plan.subject) or CallError(
+                    Reason.RESULT_NEEDS_STREAM,
+                    f"{plan.subject} returns {format_size(plan.download_bytes)}, and one message "
+                    f"holds {format_size(result_limit)}; use opwire's ExecuteStream",
+                )
+            if not execution.apply(plan.upload_bytes + plan.download_bytes):
+                await execution.wait_for_admission()
+            results = await execution.run(data, whole_results=True)
+            execution.keep_results()
+            call.buffer(plan.download_bytes)
+            return execution.describe_results(), results
+
+
+def _label(program: messages.Program, operators: Container[str]) -> str:
+    """What logs and metrics call a program: one of a fixed set."""
+    if len(program.nodes) == 1:
+        name = parameters.operator_of(program.nodes[0])
+        return name if name in operators else "none"
+    return "graph" if program.nodes else "transfer"

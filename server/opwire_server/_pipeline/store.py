@@ -1,0 +1,156 @@
+"""Tensors that stay on the server, and the leases that hold them. Only the event loop uses it."""
+
+import asyncio
+import collections
+import hashlib
+import hmac
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from opwire._wire.status import Reason
+from opwire_kernels.tensors import TensorSpec
+from opwire_server._errors import CallError
+from opwire_server._scheduling.ledger import Account, Ledger
+
+_REMEMBERED_ABANDONED_REQUESTS = 256
+
+
+@dataclass(eq=False)
+class Stored:
+    """It counts against its tenant for as long as a handle or a call holds it."""
+
+    tensor: Any
+    spec: TensorSpec
+    account: Account
+    holders: int = 0
+
+
+@dataclass(eq=False)
+class Lease:
+    account: Account
+    expires: float  # By the event loop's clock.
+    id: str = field(default_factory=lambda: secrets.token_hex(16))
+    requests: dict[str, int] = field(default_factory=dict)  # handle -> its request id's hash
+    abandoned: collections.deque[int] = field(
+        default_factory=lambda: collections.deque(maxlen=_REMEMBERED_ABANDONED_REQUESTS)
+    )
+
+
+class Store:
+    def __init__(self, ledger: Ledger, lease_seconds: float, on_freed: Callable[[], None]) -> None:
+        self.lease_seconds = lease_seconds
+        self._ledger = ledger
+        self._on_freed = on_freed
+        self._leases: dict[str, Lease] = {}
+        self._handles: dict[str, Stored] = {}
+        self._secret = secrets.token_bytes(32)
+
+    def open_lease(self, account: Account) -> Lease:
+        if account.leases >= (limit := self._ledger.limits.leases_per_tenant):
+            raise CallError(
+                Reason.COUNT_LIMIT,
+                f"the tenant has {limit} leases, which is the limit; close clients, or share one",
+            )
+        lease = Lease(account, self._expiry())
+        self._leases[lease.id] = lease
+        account.leases += 1
+        return lease
+
+    def renew(self, account: Account, lease_id: str) -> Lease:
+        lease = self._leases.get(lease_id)
+        if lease is None or lease.account is not account:
+            raise _no_lease()
+        lease.expires = self._expiry()
+        return lease
+
+    def renew_all(self, tenants: set[str]) -> None:
+        for lease in self._leases.values():
+            if lease.account.tenant.name in tenants:
+                lease.expires = self._expiry()
+
+    def end_lease(self, lease: Lease) -> None:
+        self.free(lease, list(lease.requests))
+        del self._leases[lease.id]
+        lease.account.leases -= 1
+
+    def end_leases(self, should_end: Callable[[Lease], bool]) -> None:
+        for lease in list(filter(should_end, self._leases.values())):
+            self.end_lease(lease)
+
+    def free(self, lease: Lease, handles: Iterable[str]) -> None:
+        for handle in handles:
+            if lease.requests.pop(handle, None) is not None:
+                lease.account.handles -= 1
+                self.let_go(self._handles.pop(handle))
+
+    def abandon(self, lease: Lease, request_ids: Iterable[str]) -> None:
+        if hashes := set(map(hash, request_ids)):
+            lease.abandoned.extend(hashes)
+            self.free(lease, [handle for handle, made in lease.requests.items() if made in hashes])
+
+    def hold(self, account: Account, handle: str, subject: str) -> Stored:
+        stored = self._handles.get(handle)
+        if stored is None or stored.account is not account:
+            raise CallError(
+                Reason.UNKNOWN_HANDLE,
+                f"{subject} is a remote tensor that this server does not have. It may have been "
+                f"freed, its client may have been silent for over {self.lease_seconds:g} s, the "
+                "server may have restarted, or it may belong to another replica or tenant",
+            )
+        stored.holders += 1
+        return stored
+
+    def let_go(self, stored: Stored) -> None:
+        stored.holders -= 1
+        if not stored.holders:
+            self._ledger.store(stored.account, stored.tensor, -1)
+            stored.tensor = None
+            self._on_freed()
+
+    def name_handles(self, lease: Lease, request_id: str, program: bytes, count: int) -> list[str]:
+        """Handles for a call's kept results: unguessable, yet the same in each of its retries."""
+        self._check_room(lease.account, count)
+        call = (
+            f"{lease.id} {hashlib.sha256(program).hexdigest()} {request_id or secrets.token_hex()}"
+        )
+        return [
+            hmac.digest(self._secret, f"{position} {call}".encode(), "sha256")[:16].hex()
+            for position in range(count)
+        ]
+
+    def keep(self, lease: Lease, request_id: str, tensors: Mapping[str, Stored]) -> None:
+        """Stores tensors by handle, all or none."""
+        if lease.id not in self._leases:
+            raise _no_lease()
+        if request_id and hash(request_id) in lease.abandoned:
+            raise CallError(Reason.EXPIRED, "the client gave up on this request_id")
+        fresh = {
+            handle: stored for handle, stored in tensors.items() if handle not in self._handles
+        }
+        self._check_room(lease.account, len(fresh))
+        for handle, stored in fresh.items():
+            if not stored.holders:
+                self._ledger.store(stored.account, stored.tensor, 1)
+            stored.holders += 1
+            self._handles[handle] = stored
+            lease.requests[handle] = hash(request_id)
+            lease.account.handles += 1
+
+    def _expiry(self) -> float:
+        return asyncio.get_running_loop().time() + self.lease_seconds
+
+    def _check_room(self, account: Account, count: int) -> None:
+        if account.handles + count > (limit := self._ledger.limits.stored_tensors_per_tenant):
+            raise CallError(
+                Reason.COUNT_LIMIT,
+                f"the tenant stores {account.handles} tensors, and the limit is {limit}; free some",
+            )
+
+
+def _no_lease() -> CallError:
+    return CallError(
+        Reason.UNKNOWN_LEASE,
+        "the lease is unknown: it ended, or the server restarted. Its tensors are gone",
+    )

@@ -1,0 +1,1 @@
+"""A program's checks, plan and cost."""

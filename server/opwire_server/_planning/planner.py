@@ -1,0 +1,234 @@
+"""From a program to its steps, peak memory and work, using shapes and dtypes alone."""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from cachetools import LRUCache
+
+from opwire._wire import messages
+from opwire._wire.parameters import brief
+from opwire._wire.status import Reason
+from opwire_kernels import engine
+from opwire_kernels.errors import KernelError
+from opwire_kernels.plugins.definition import Plugin
+from opwire_kernels.tensors import TensorSpec
+from opwire_server._config.limits import Limits
+from opwire_server._errors import CallError, from_kernel, malformed
+from opwire_server._planning import requests
+from opwire_server._planning.programs import Node, Program, read_program
+from opwire_server._scheduling.ledger import Memory
+
+_CACHED_PROGRAM_BYTES = 1 << 20  # Their plans take some twenty times as much.
+_STINT_SECONDS, _PAUSE_SECONDS = 0.002, 0.001
+
+
+@dataclass(frozen=True)
+class Step:
+    node: Node
+    plan: engine.Plan
+    last_uses: tuple[str, ...]  # Values that nothing needs after this step.
+
+
+@dataclass(frozen=True)
+class ProgramPlan:
+    program: Program
+    specs: Mapping[str, TensorSpec]  # Of every value.
+    stored_inputs: frozenset[str]
+    steps: tuple[Step, ...]
+    footprint: Callable[[int], int]  # The device's.
+
+    @cached_property
+    def uploads(self) -> list[str]:
+        return [name for name in self.program.inputs if name not in self.stored_inputs]
+
+    @cached_property
+    def downloads(self) -> list[str]:
+        return [name for name, keep in self.program.results if not keep]
+
+    @cached_property
+    def kept(self) -> list[str]:
+        return [name for name, keep in self.program.results if keep]
+
+    @cached_property
+    def upload_bytes(self) -> int:
+        return sum(self.specs[name].nbytes for name in self.uploads)
+
+    @cached_property
+    def download_bytes(self) -> int:
+        return sum(self.specs[name].nbytes for name in self.downloads)
+
+    @cached_property
+    def work(self) -> int:
+        return sum(step.plan.work for step in self.steps)
+
+    @cached_property
+    def peak(self) -> Memory:
+        """Stored inputs are paid for already."""
+        peak = live = self.size_of(self.uploads)
+        for step in self.steps:
+            live += self.size_of(step.node.outputs)
+            scratch = sum(self.footprint(spec.nbytes) for spec in step.plan.scratch)
+            now = live + Memory(step.plan.workspace, scratch)
+            peak = Memory(max(peak.nbytes, now.nbytes), max(peak.footprint, now.footprint))
+            live += -self.size_of(set(step.last_uses) - self.stored_inputs)
+        return peak
+
+    def size_of(self, names: Iterable[str]) -> Memory:
+        sizes = [self.specs[name].nbytes for name in names]
+        return Memory(sum(sizes), sum(map(self.footprint, sizes)))
+
+    @cached_property
+    def subject(self) -> str:
+        """What errors call the program."""
+        if len(self.steps) == 1:
+            return self.steps[0].node.subject
+        return f"the graph of {len(self.steps)} nodes" if self.steps else "the transfer"
+
+    @cached_property
+    def description(self) -> bytes:
+        """A serialized PlanResponse."""
+        nodes = [
+            messages.NodePlan(
+                name=step.node.name,
+                operator=step.node.operator.name,
+                outputs=[requests.write_type(spec) for spec in step.plan.problem.outputs],
+                algorithm=step.plan.algorithm_name,
+                usable_algorithms=step.plan.usable_algorithms,
+                workspace=step.plan.workspace,
+            )
+            for step in self.steps
+        ]
+        response = messages.PlanResponse(peak_memory=self.peak.nbytes, work=self.work, nodes=nodes)
+        return bytes(response.SerializeToString())
+
+
+class _Stints:
+    """Cuts the planning of one program into short stints on the event loop.
+
+    A pause is a real sleep, since the launcher needs the GIL too. For that reason another thread
+    would be no better: each step of another tenant's call would wait for it to give up the GIL.
+    """
+
+    def __init__(self) -> None:
+        self._end = time.monotonic() + _STINT_SECONDS
+
+    async def pause_if_due(self) -> None:
+        if time.monotonic() > self._end:
+            await asyncio.sleep(_PAUSE_SECONDS)
+            self._end = time.monotonic() + _STINT_SECONDS
+
+
+class Planner:
+    def __init__(self, operators: engine.Engine[Any], limits: Limits) -> None:
+        self._engine = operators
+        self._limits = limits
+        self._cache: LRUCache[object, tuple[ProgramPlan, int]] = LRUCache(
+            _CACHED_PROGRAM_BYTES, getsizeof=lambda entry: entry[1]
+        )
+        self._plugin_threads = ThreadPoolExecutor(4, "opwire-planner")
+
+    async def plan(self, message: messages.Program, stored_inputs: frozenset[str]) -> ProgramPlan:
+        serialized = message.SerializeToString(deterministic=True)
+        signature = serialized, stored_inputs
+        if cached := self._cache.get(signature):
+            return cached[0]
+        plan = await self._plan(message, stored_inputs)
+        self._cache[signature] = plan, len(serialized)
+        return plan
+
+    async def count_outputs(self, message: messages.Program) -> int:
+        """For a program of one plug-in's node, whose caller does not know how many to name."""
+        pause_if_due = _Stints().pause_if_due
+        program = await read_program(message, self._engine.operators, self._limits, pause_if_due)
+        plan = await self._plan_node(program.nodes[0], program.inputs, set())
+        return len(plan.problem.outputs)
+
+    def close(self) -> None:
+        self._plugin_threads.shutdown(wait=False, cancel_futures=True)
+
+    async def _plan(self, message: messages.Program, stored_inputs: frozenset[str]) -> ProgramPlan:
+        pause_if_due = _Stints().pause_if_due
+        program = await read_program(message, self._engine.operators, self._limits, pause_if_due)
+        if strays := stored_inputs - program.inputs.keys():
+            raise malformed(f"there is a handle for {brief(min(strays))}, which is no input")
+        last_uses, read = _liveness(program)
+        specs = dict(program.inputs)
+        steps = []
+        bounded: dict[str, Node] = {}  # Values whose length is not known yet, and their sources.
+        for node, released in zip(program.nodes, last_uses, strict=True):
+            _check_lengths_known(node, bounded)
+            node_plan = await self._plan_node(node, specs, read)
+            _check_output_count(node, len(node_plan.problem.outputs))
+            bounded |= {node.outputs[n]: node for n in node_plan.problem.bounded_outputs}
+            specs.update(zip(node.outputs, node_plan.problem.outputs, strict=True))
+            if released is not None:
+                steps.append(Step(node, node_plan, released))
+            await pause_if_due()
+        plan = ProgramPlan(
+            program, specs, stored_inputs, tuple(steps), self._engine.device.footprint
+        )
+        if plan.work > self._limits.work and plan.peak.nbytes <= self._limits.memory_bytes:
+            raise CallError(
+                Reason.WORK_LIMIT,
+                f"{plan.subject} needs {plan.work:.2e} units of work (multiply-adds); the limit "
+                f"for one call is {self._limits.work:.2e} (--work-limit). Split the call",
+            )
+        return plan
+
+    async def _plan_node(
+        self, node: Node, specs: Mapping[str, TensorSpec], read: set[str]
+    ) -> engine.Plan:
+        inputs = [None if name is None else specs[name] for name in node.inputs]
+        outputs = zip(node.operator.outputs, node.outputs, strict=False)  # A plug-in names none.
+        unused = frozenset(output for output, value in outputs if value not in read)
+        options = dataclasses.replace(node.options, unused_outputs=unused)
+        ask = partial(self._engine.plan, node.operator.name, inputs, node.parameters, options)
+        try:
+            if isinstance(node.operator, Plugin):  # Its `shapes` might block the event loop.
+                plan = await asyncio.wrap_future(self._plugin_threads.submit(ask))
+            else:
+                plan = ask()
+        except KernelError as error:
+            raise from_kernel(error, node.subject) from None
+        for spec in plan.problem.outputs:
+            requests.check_extent(spec, f"{node.subject}: the result")
+        return plan
+
+
+def _check_lengths_known(node: Node, bounded: Mapping[str, Node]) -> None:
+    for argument, value in zip(node.operator.inputs, node.inputs, strict=True):
+        if value is not None and value in bounded:
+            raise CallError(
+                Reason.BAD_ARGUMENT,
+                f"{node.subject}: {argument} comes from {bounded[value].subject}, and its length "
+                "depends on the data. Return it or keep it, and use it in the next call",
+            )
+
+
+def _check_output_count(node: Node, count: int) -> None:
+    if len(node.outputs) != count:
+        raise CallError(
+            Reason.BAD_ARGUMENT,
+            f"{node.subject}: outputs is {len(node.outputs)}, but the operator gives {count}; "
+            f"pass outputs={count}",
+        )
+
+
+def _liveness(program: Program) -> tuple[Sequence[tuple[str, ...] | None], set[str]]:
+    """The values that die with each node (None if it need not run), and all that are read."""
+    read = {name for name, _ in program.results}
+    last_uses: list[tuple[str, ...] | None] = []
+    for node in reversed(program.nodes):
+        if read.isdisjoint(node.outputs):
+            last_uses.append(None)
+            continue
+        inputs = {name for name in node.inputs if name is not None}
+        last_uses.append(tuple((inputs | set(node.outputs)) - read))
+        read |= inputs
+    return last_uses[::-1], read

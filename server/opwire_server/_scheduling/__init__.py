@@ -1,0 +1,1 @@
+"""Who gets memory and the device next."""

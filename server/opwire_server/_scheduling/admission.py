@@ -1,0 +1,150 @@
+"""Decides which call gets memory next: start-time fair queueing, with ageing."""
+
+import asyncio
+import bisect
+import time
+from dataclasses import dataclass, field
+
+from opwire._wire.status import Reason
+from opwire_server._errors import CallError
+from opwire_server._scheduling.ledger import Account, Ledger, Memory
+
+# Until a call has waited this long, smaller ones may use memory that is too little for it.
+AGE_SECONDS = 1.0
+# A tenant that has a call running leaves this part of the memory to those that have none.
+_HEADROOM = 1 / 8
+_CALL_COST = 64 << 10  # In bytes, so that tiny calls are not free.
+
+
+@dataclass(eq=False)
+class Claim:
+    """A call's need of memory, from when it arrives until it is released."""
+
+    account: Account
+    memory: Memory
+    host_memory: int
+    subject: str
+    granted: bool = False
+    turn: float = 0.0
+    cost: float = 0.0  # How far it moves its tenant's later turns.
+    since: float = field(default_factory=time.monotonic)
+    decision: asyncio.Future[None] | None = None
+
+
+class Admission:
+    def __init__(self, ledger: Ledger, wait_limit: float) -> None:
+        self._ledger = ledger
+        self._limits = ledger.limits
+        self._wait_limit = wait_limit
+        self._queue: list[Claim] = []  # By turn.
+        self._clock = 0.0
+        self._overtakers: set[Claim] = set()  # Granted ahead of a claim that had aged.
+        self.last_release = 0.0
+
+    def request(self, claim: Claim) -> None:
+        """Grants the claim, queues it for `wait`, or raises. `release` must follow in any case."""
+        account = claim.account
+        if refusal := self._ledger.refusal(account, claim.memory, claim.subject):
+            raise refusal
+        claim.turn = max(self._clock, account.admission_clock)
+        claim.cost = (claim.memory.nbytes + _CALL_COST) / account.tenant.weight
+        account.admission_clock = claim.turn + claim.cost
+        bisect.insort(self._queue, claim, key=lambda queued: queued.turn)
+        account.waiting += 1
+        self.dispatch()
+        if not claim.granted:
+            claim.decision = asyncio.get_running_loop().create_future()
+
+    async def wait(self, claim: Claim) -> None:
+        if claim.decision is None:
+            return
+        try:
+            async with asyncio.timeout(self._wait_limit):
+                await claim.decision
+        except TimeoutError:
+            raise CallError(
+                Reason.OVERLOADED,
+                f"{claim.subject} waited {self._wait_limit:g} s for other calls to free memory",
+            ) from None
+
+    def shrink(self, claim: Claim, memory: Memory) -> None:
+        self._ledger.reserve(claim.account, memory + -claim.memory, 0)
+        claim.memory = memory
+        self.dispatch()
+
+    def release(self, claim: Claim) -> None:
+        if claim.granted:
+            claim.granted = False
+            claim.account.running -= 1
+            self._ledger.reserve(claim.account, -claim.memory, -claim.host_memory)
+            self._overtakers.discard(claim)
+            self.last_release = time.monotonic()
+        elif claim in self._queue:
+            self._withdraw(claim)
+        self.dispatch()
+
+    def refuse_waiting(self, error: CallError) -> None:
+        for claim in list(self._queue):
+            self._refuse(claim, CallError(error.reason, str(error)))
+
+    def dispatch(self) -> None:
+        """Grants what fits now."""
+        aged = time.monotonic() - AGE_SECONDS
+        held_back: set[Account] = set()
+        blocked: Claim | None = None  # The first aged claim that waits for others' memory.
+        for claim in list(self._queue):
+            account = claim.account
+            if refusal := self._ledger.refusal(account, claim.memory, claim.subject):
+                self._refuse(claim, refusal)  # Tensors were stored while it waited.
+            elif account in held_back or not self._fits_tenant(claim):
+                if claim.since < aged:
+                    held_back.add(account)
+            elif not self._ledger.fits_now(claim.memory):
+                blocked = blocked or (claim if claim.since < aged else None)
+            elif blocked is None:
+                self._grant(claim)
+            elif self._fits_beside(claim, blocked):
+                self._overtakers.add(claim)
+                self._grant(claim)
+
+    def _fits_tenant(self, claim: Claim) -> bool:
+        """A tenant's first call always does, so that others' slow transfers cannot shut it out."""
+        account, limits = claim.account, self._limits
+        if not account.running:
+            return True
+        headroom = int((limits.memory_bytes - self._ledger.stored) * _HEADROOM)
+        return (
+            account.running < limits.running_calls_per_tenant
+            and account.used + claim.memory.nbytes <= self._ledger.quota(account)
+            and self._ledger.fits_now(claim.memory + Memory(headroom, headroom))
+            and account.host_reserved + claim.host_memory <= limits.host_memory_bytes // 2
+            and self._ledger.host_reserved + claim.host_memory <= limits.host_memory_bytes
+        )
+
+    def _fits_beside(self, claim: Claim, blocked: Claim) -> bool:
+        """Whether `blocked` can still start once the calls that came before it have ended."""
+        claims = (claim, blocked, *self._overtakers)
+        return self._ledger.fits_alone(sum((each.memory for each in claims), Memory()))
+
+    def _grant(self, claim: Claim) -> None:
+        self._dequeue(claim)
+        self._clock = max(self._clock, claim.turn)
+        claim.granted = True
+        claim.account.running += 1
+        self._ledger.reserve(claim.account, claim.memory, claim.host_memory)
+        if claim.decision is not None and not claim.decision.done():
+            claim.decision.set_result(None)
+
+    def _refuse(self, claim: Claim, error: CallError) -> None:
+        self._withdraw(claim)
+        if claim.decision is not None and not claim.decision.done():
+            claim.decision.set_exception(error)
+            claim.decision.exception()  # Its call may be cancelled before it looks.
+
+    def _withdraw(self, claim: Claim) -> None:
+        self._dequeue(claim)
+        claim.account.admission_clock -= claim.cost  # Or each retry would push its tenant back.
+
+    def _dequeue(self, claim: Claim) -> None:
+        self._queue.remove(claim)
+        claim.account.waiting -= 1

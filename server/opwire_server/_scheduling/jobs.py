@@ -1,0 +1,79 @@
+"""A call's work for the device, as the launcher sees it."""
+
+import asyncio
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from opwire._wire.status import Reason
+from opwire_kernels.errors import DeviceFaultError
+from opwire_server._errors import CallError
+from opwire_server._scheduling.errands import Errand
+from opwire_server._scheduling.ledger import Account
+
+Checkpoint: TypeAlias = Callable[[], None]
+
+
+class Job:
+    def __init__(
+        self,
+        account: Account,
+        work: Callable[[Checkpoint], None],
+        collect: Callable[[], None],
+        deadline: float | None,
+        on_turn: Callable[[float], None],
+    ) -> None:
+        """`work` queues it all. If that succeeds, `collect` follows once the device has done it.
+
+        `on_turn` is told the seconds that each turn took, on one of the launcher's threads.
+        """
+        self.account = account
+        self.work = work
+        self.collect = collect
+        self.deadline = deadline
+        self.on_turn = on_turn
+        self.since = time.monotonic()
+        self.device_seconds = 0.0
+        self.cancelled = False
+        self.failure: Exception | None = None
+        self.loop = asyncio.get_running_loop()
+        self.finished = asyncio.Event()
+        self.greenlet: Any = None  # While it is paused.
+        self.errand: Errand | None = None  # While it waits for one.
+
+    @property
+    def broke_device(self) -> bool:
+        failure = self.failure
+        reported = isinstance(failure, CallError) and failure.reason is Reason.DEVICE_FAULT
+        return reported or isinstance(failure, DeviceFaultError)
+
+    def fail(self, failure: Exception) -> None:
+        """Stops it at its next checkpoint. The first failure counts, or else a device fault."""
+        _drop_tensors(failure)
+        self.cancelled = True
+        if self.failure is None or (
+            isinstance(failure, DeviceFaultError) and not self.broke_device
+        ):
+            self.failure = failure
+
+    def raise_if_unwanted(self) -> None:
+        if self.cancelled or (self.deadline is not None and time.monotonic() > self.deadline):
+            raise CallError(Reason.EXPIRED, "the call's deadline passed before it had finished")
+
+
+def next_job(jobs: list[Job], turn: int) -> Job:
+    """Every other turn of a tenant goes to its oldest job, so that memory comes free steadily.
+
+    The rest go to the job that has run least, so that a short one passes a long one.
+    """
+    if turn % 2:
+        return min(jobs, key=lambda job: (not job.cancelled, job.since))
+    return min(jobs, key=lambda job: (not job.cancelled, job.device_seconds, job.since))
+
+
+def _drop_tensors(failure: BaseException | None) -> None:
+    """A traceback's frames would hold them after the ledger has counted them as free."""
+    while failure is not None:
+        traceback.clear_frames(failure.__traceback__)
+        failure = failure.__context__

@@ -1,0 +1,296 @@
+"""The one thread that drives the device, and shares its time among tenants by weight.
+
+Each job is a greenlet on that thread. It can pause in the middle of an operator while others run,
+with no thread of its own, and with CUDA's per-thread state unchanged.
+
+On a GPU a turn only queues work, and the launcher goes on to the next. A second thread, the
+collector, waits for each turn in order, books its time, and ends the jobs that are complete.
+"""
+
+import asyncio
+import collections
+import contextlib
+import contextvars
+import threading
+import time
+from collections.abc import Callable
+from concurrent import futures
+from typing import Any, NamedTuple
+
+from greenlet import getcurrent, greenlet
+
+from opwire._wire.status import Reason
+from opwire_kernels.devices.base import Device
+from opwire_kernels.devices.turns import SLICE_SECONDS, Mark, Turn
+from opwire_server._errors import CallError
+from opwire_server._scheduling.errands import Errand, ErrandThreads
+from opwire_server._scheduling.jobs import Checkpoint, Job, next_job
+from opwire_server._scheduling.ledger import Account
+
+# Queued work cannot be overtaken or taken back, so there is little of it: one turn that runs and
+# one behind it, and more only while together they are shorter than a slice.
+_LONG_TURNS_QUEUED, _SHORT_TURNS_QUEUED = 2, 4
+# Each turn on a GPU costs the host a wait, so a shorter one is not ended for another tenant.
+_LEAST_GPU_TURN_SECONDS = 0.001
+
+
+class _Queued(NamedTuple):
+    job: Job
+    turn: Turn
+    is_last: bool  # Of its job.
+    since: float
+
+
+class Launcher:
+    def __init__(self, device: Device[Any]) -> None:
+        self.stuck = False
+        self._device = device
+        self._queues: dict[Account, list[Job]] = {}
+        self._on_device: collections.deque[_Queued] = collections.deque()
+        lock = threading.Lock()
+        self._changed, self._queued = threading.Condition(lock), threading.Condition(lock)
+        self._clock = 0.0
+        self._turn_start = 0.0
+        self._last_checkpoint: float | None = None  # None between turns.
+        self._job: Job | None = None  # Whose turn it is.
+        self._spare_greenlet: Any = None  # A new one maps memory: a tenth of a small call's time.
+        self._stopping = self._stopped = False
+        self._unfinished: set[Job] = set()
+        self._errand_threads = ErrandThreads()
+        self._jobs_on_errands = 0
+        self._has_collector = device.kind != "cpu"  # A CPU has done a turn's work when it ends.
+        self._threads = [threading.Thread(target=self._serve, name="opwire-launcher", daemon=True)]
+        if self._has_collector:
+            self._threads.append(
+                threading.Thread(target=self._collect, name="opwire-collector", daemon=True)
+            )
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def progress(self) -> float | None:
+        """Stays the same while either thread is held up; None while the device is idle."""
+        with self._changed:
+            oldest = self._on_device[0].since if self._on_device else None
+        return min(filter(None, (oldest, self._last_checkpoint)), default=None)
+
+    async def run(self, job: Job) -> None:
+        """Returns or raises only when the job has let go of the device, even if cancelled."""
+        if self.stuck:
+            raise _device_hung()
+        self._unfinished.add(job)
+        with self._changed:
+            self._arrive(job)
+        try:
+            await job.finished.wait()
+        except asyncio.CancelledError:
+            job.cancelled = True
+            if (errand := job.errand) is not None:
+                errand.future.cancel()  # If it still waits for a thread.
+            while not job.finished.is_set():
+                with contextlib.suppress(asyncio.CancelledError):
+                    await job.finished.wait()
+            if not job.broke_device:  # That must not go unnoticed.
+                raise
+        finally:
+            self._unfinished.discard(job)
+            failure, job.failure = job.failure, None  # Its traceback refers to the job.
+        if failure is not None:
+            try:
+                raise failure
+            finally:
+                del failure
+
+    def aside(self, function: Callable[[Checkpoint], Any]) -> Any:
+        """For the job whose turn it is: runs a function that cannot pause on another thread.
+
+        A quick one ends within this turn. For a slow one the job gives up the device, and its next
+        turn is charged for the time that the function went on.
+        """
+        job = self._job
+        assert job is not None
+        errand = Errand(lambda: function(job.raise_if_unwanted), self._device.mark)
+        self._errand_threads.start(errand, job.account)
+        if not futures.wait([errand.future], SLICE_SECONDS).done:
+            job.errand = errand
+            if job.cancelled:
+                errand.future.cancel()
+            getcurrent().parent.switch(False)
+            job.errand = None
+            assert self._device.turn is not None
+            if errand.start is not None and errand.end is not None:
+                self._device.turn.errand = errand.start, errand.end
+        result = errand.outcome()
+        job.raise_if_unwanted()  # In which case it may never have run.
+        return result
+
+    def give_up(self) -> None:
+        """Fails every job, since the one on the device will never return."""
+        self.stuck = True
+        for job in self._unfinished:
+            job.cancelled = True
+            job.failure = _device_hung()
+            job.finished.set()
+
+    def close(self) -> None:
+        with self._changed:
+            self._stopping = True
+            self._changed.notify()
+        for thread in () if self.stuck else self._threads:
+            thread.join()
+        self._errand_threads.close(wait=not self.stuck)
+
+    def _arrive(self, job: Job) -> None:
+        if job.account not in self._queues:  # Time spent idle earns no credit.
+            job.account.device_clock = max(job.account.device_clock, self._clock)
+        self._enqueue(job)
+        self._changed.notify()
+
+    def _return_from_errand(self, job: Job) -> None:
+        with self._changed:
+            self._jobs_on_errands -= 1
+            self._arrive(job)
+
+    def _enqueue(self, job: Job) -> None:
+        self._queues.setdefault(job.account, []).append(job)
+
+    def _serve(self) -> None:
+        while self._take_turn():
+            if not self._has_collector:
+                self._finish_oldest_turn()
+        with self._queued:
+            self._stopped = True
+            self._queued.notify()
+        if self._spare_greenlet:
+            self._spare_greenlet.switch()  # With no job it ends. Suspended, it is never freed.
+
+    def _take_turn(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(
+                lambda: (
+                    self._has_room()
+                    if self._queues
+                    else self._stopping and not self._jobs_on_errands
+                )
+            )
+            if not self._queues:
+                return False
+            job = self._choose()
+        self._last_checkpoint = self._turn_start = time.monotonic()
+        turn = self._device.turn = Turn()
+        turn.start = self._mark(job)
+        is_last = self._advance(job)
+        turn.end = self._mark(job)
+        self._device.turn = self._last_checkpoint = None
+        with self._changed:
+            job.device_seconds += turn.expected_seconds  # Until the real time is known.
+            if job.errand is not None:
+                self._jobs_on_errands += 1
+            elif not is_last:
+                self._enqueue(job)
+            self._on_device.append(_Queued(job, turn, is_last, self._turn_start))
+            self._queued.notify()
+        if (errand := job.errand) is not None:
+            errand.start = turn.end  # One that has yet to start sets its own.
+            errand.future.add_done_callback(lambda _: self._return_from_errand(job))
+        return True
+
+    def _has_room(self) -> bool:
+        count = len(self._on_device)
+        return count < _LONG_TURNS_QUEUED or (
+            count < _SHORT_TURNS_QUEUED
+            and sum(queued.turn.expected_seconds for queued in self._on_device) < SLICE_SECONDS
+        )
+
+    def _choose(self) -> Job:
+        # Newcomers start from this clock, so it holds no guess that may yet be taken back.
+        self._clock = max(self._clock, min(account.device_clock for account in self._queues))
+        account = min(self._queues, key=self._expected_clock)
+        account.turns += 1
+        job = next_job(self._queues[account], account.turns)
+        self._queues[account].remove(job)
+        if not self._queues[account]:
+            del self._queues[account]
+        return job
+
+    def _expected_clock(self, account: Account) -> float:
+        """Its measured time, and a guess for its turns that are still on the device."""
+        turns = (queued.turn for queued in self._on_device if queued.job.account is account)
+        guess = sum(turn.expected_seconds for turn in turns)
+        return account.device_clock + guess / account.tenant.weight
+
+    def _mark(self, job: Job) -> Mark | None:
+        try:
+            return self._device.mark()
+        except Exception as failure:
+            job.fail(failure)
+            return None
+
+    def _advance(self, job: Job) -> bool:
+        """Runs the job until it pauses or ends, and returns whether it has ended."""
+        if job.greenlet is None:
+            job.greenlet = self._spare_greenlet or greenlet(self._work_on_jobs)
+            self._spare_greenlet = None
+        self._job = job
+        finished: bool = job.greenlet.switch()
+        self._job = None
+        if finished:
+            self._spare_greenlet, job.greenlet = job.greenlet, None
+        return finished
+
+    def _work_on_jobs(self) -> None:
+        while self._job is not None:
+            contextvars.Context().run(self._work, self._job)  # Nothing carries over between jobs.
+            getcurrent().parent.switch(True)
+
+    def _work(self, job: Job) -> None:
+        try:
+            job.raise_if_unwanted()
+            job.work(lambda: self._checkpoint(job))
+        except Exception as failure:
+            job.fail(failure)
+
+    def _checkpoint(self, job: Job) -> None:
+        assert self._device.turn is not None
+        self._last_checkpoint = now = time.monotonic()
+        other_tenants = len(self._queues) - (job.account in self._queues)
+        seconds = max(now - self._turn_start, self._device.turn.expected_seconds)
+        least = _LEAST_GPU_TURN_SECONDS if self._has_collector else 0.0
+        if seconds >= (least if other_tenants else SLICE_SECONDS):
+            getcurrent().parent.switch(False)
+        job.raise_if_unwanted()
+
+    def _collect(self) -> None:
+        while True:
+            with self._queued:
+                self._queued.wait_for(lambda: self._on_device or self._stopped)
+                if not self._on_device:
+                    return
+            self._finish_oldest_turn()
+
+    def _finish_oldest_turn(self) -> None:
+        job, turn, is_last, _ = self._on_device[0]
+        seconds = 0.0
+        try:
+            seconds = turn.wait()
+            job.on_turn(seconds)
+            if is_last and not job.cancelled:
+                job.collect()
+        except Exception as failure:
+            job.fail(failure)
+        with self._changed:
+            job.device_seconds += seconds - turn.expected_seconds
+            job.account.device_clock += seconds / job.account.tenant.weight
+            self._on_device.popleft()
+            if self._queues:
+                self._changed.notify()
+            elif not self._on_device:  # Time that nobody else wanted is not owed to anyone.
+                self._clock = max(self._clock, job.account.device_clock)
+        if is_last and not self.stuck:
+            job.loop.call_soon_threadsafe(job.finished.set)
+
+
+def _device_hung() -> CallError:
+    return CallError(
+        Reason.DEVICE_FAULT, "the device has stopped answering; the server is restarting"
+    )

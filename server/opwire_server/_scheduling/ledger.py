@@ -1,0 +1,147 @@
+"""Who holds how much. Only the event loop changes it."""
+
+import asyncio
+import collections
+from dataclasses import dataclass, field
+from typing import Any
+
+from opwire._wire.framing import CHUNK_BYTES
+from opwire._wire.sizes import format_size
+from opwire._wire.status import Reason
+from opwire_kernels.devices.base import Device
+from opwire_server._auth.tenants import Tenant
+from opwire_server._config.limits import Limits
+from opwire_server._errors import CallError
+
+
+@dataclass(frozen=True)
+class Memory:
+    """An amount of device memory, counted in two ways. It must fit by both."""
+
+    nbytes: int = 0  # In its tensors. Quotas and --memory-limit count these.
+    footprint: int = 0  # What the device gives up for them, since it rounds sizes up.
+
+    def __add__(self, other: "Memory") -> "Memory":
+        return Memory(self.nbytes + other.nbytes, self.footprint + other.footprint)
+
+    def __neg__(self) -> "Memory":
+        return Memory(-self.nbytes, -self.footprint)
+
+
+@dataclass(eq=False)
+class Account:
+    """One tenant's use of the server. Memory is in bytes."""
+
+    tenant: Tenant
+    stored: int = 0
+    reserved: int = 0
+    host_reserved: int = 0
+    buffered: int = 0  # Requests that are not yet admitted, and replies that are not yet read.
+    calls: int = 0
+    running: int = 0
+    waiting: int = 0
+    leases: int = 0
+    handles: int = 0
+    admission_clock: float = 0.0  # Virtual times, for fair queueing.
+    device_clock: float = 0.0
+    turns: int = 0  # On the device.
+    planning: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def used(self) -> int:
+        return self.stored + self.reserved
+
+    @property
+    def idle(self) -> bool:
+        return not (self.calls or self.running or self.leases or self.stored or self.buffered)
+
+
+class Ledger:
+    def __init__(self, limits: Limits, device: Device[Any]) -> None:
+        self.limits = limits
+        self.accounts: dict[str, Account] = {}
+        self.stored = 0
+        self.reserved = 0
+        self.host_reserved = 0
+        self._device = device
+        self._reserved_footprint = 0
+        self._stored_footprint = 0
+        self._page_users: collections.Counter[range] = collections.Counter()  # Stored tensors.
+
+    def account(self, tenant: Tenant) -> Account:
+        if tenant.name not in self.accounts:
+            self.accounts[tenant.name] = Account(tenant)
+        account = self.accounts[tenant.name]
+        account.tenant = tenant  # The tenants file may have changed.
+        return account
+
+    def drop_idle_accounts(self) -> None:
+        self.accounts = {name: held for name, held in self.accounts.items() if not held.idle}
+
+    def quota(self, account: Account) -> int:
+        return min(account.tenant.memory or self.limits.memory_bytes, self.limits.memory_bytes)
+
+    def reserve(self, account: Account, memory: Memory, host_memory: int) -> None:
+        """Negative amounts give back."""
+        account.reserved += memory.nbytes
+        account.host_reserved += host_memory
+        self.reserved += memory.nbytes
+        self._reserved_footprint += memory.footprint
+        self.host_reserved += host_memory
+
+    def store(self, account: Account, tensor: Any, change: int) -> None:
+        """`change` is 1 for a tensor that comes, and -1 for one that goes."""
+        account.stored += change * tensor.nbytes
+        self.stored += change * tensor.nbytes
+        pages, users = self._device.pages(tensor), self._page_users
+        was_used = pages in users
+        users[pages] += change
+        if not users[pages]:
+            del users[pages]
+        if was_used != (pages in users):
+            self._stored_footprint += change * len(pages) * self._device.page_bytes
+
+    def fits_now(self, memory: Memory) -> bool:
+        return self.fits_alone(memory + Memory(self.reserved, self._reserved_footprint))
+
+    def fits_alone(self, memory: Memory) -> bool:
+        """Whether it fits beside the stored tensors."""
+        return (
+            self.stored + memory.nbytes <= self.limits.memory_bytes
+            and self._stored_footprint + memory.footprint <= self._device.capacity
+        )
+
+    def buffer_share(self, account: Account) -> int:
+        """An equal part of the host's memory, with one part left for whoever comes next."""
+        others = sum(
+            other is not account and other.buffered > CHUNK_BYTES
+            for other in self.accounts.values()
+        )
+        return self.limits.host_memory_bytes // (others + 2)
+
+    def refusal(self, account: Account, memory: Memory, subject: str) -> CallError | None:
+        """Why a call would not fit even if it ran alone."""
+        quota, limit = account.tenant.memory, self.limits.memory_bytes
+        needed = memory.nbytes
+        if quota is not None and memory.nbytes > quota - account.stored:
+            room = f"the quota of tenant {account.tenant.name} is {_size(quota)}"
+            stored = account.stored
+        elif memory.nbytes > limit - self.stored:
+            room = f"the server's memory limit is {_size(limit)}"
+            stored = self.stored
+        elif not self.fits_alone(memory):
+            room = f"the device, which rounds sizes up, has {_size(int(self._device.capacity))}"
+            needed, stored = memory.footprint, self._stored_footprint
+        else:
+            return None
+        if stored:
+            room += f", of which stored tensors take {_size(stored)}"
+        advice = "Free remote tensors, or send" if account.stored else "Send"
+        return CallError(
+            Reason.MEMORY_LIMIT,
+            f"{subject} needs {_size(needed)} of memory, but {room}. {advice} a smaller batch",
+        )
+
+
+def _size(count: int) -> str:
+    return format_size(count) if count < 1024 else f"{format_size(count)} ({count} bytes)"
