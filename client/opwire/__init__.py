@@ -2,7 +2,6 @@
 
 from opwire._async_client import AsyncClient, AsyncGraph, AsyncRemoteTensor
 from opwire._client import Client, Graph, RemoteTensor
-from opwire._endpoint import TLS
 from opwire._errors import (
     DeadlineExceeded,
     Error,
@@ -16,6 +15,7 @@ from opwire._errors import (
 )
 from opwire._graph import Value, keep
 from opwire._reports import Info, Plan
+from opwire._transport.endpoint import TLS
 from opwire._version import __version__
 
 __all__ = [

@@ -10,16 +10,16 @@ from typing import Any, Self, TypeAlias, TypeVar, overload
 
 from numpy.typing import ArrayLike
 
-from opwire._attempts import Attempts
 from opwire._base_client import BaseClient
-from opwire._connection import Connection
 from opwire._errors import DeadlineExceeded
 from opwire._graph import Keep, Operand, Recorder, Step, Value, keep_array
 from opwire._operators import Operators
 from opwire._options import Options
 from opwire._remote import Remote
 from opwire._reports import Info, Plan
-from opwire._threads import off_event_loop
+from opwire._transport.attempts import Attempts
+from opwire._transport.connection import Connection
+from opwire._transport.threads import off_event_loop
 from opwire._wire.tensors import Array
 
 _Result = TypeVar("_Result")

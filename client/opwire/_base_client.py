@@ -3,9 +3,9 @@
 import copy
 from typing import Self, Unpack
 
-from opwire._connection import Connection
-from opwire._endpoint import TLS, Endpoint
 from opwire._options import OptionChanges, Options
+from opwire._transport.connection import Connection
+from opwire._transport.endpoint import TLS, Endpoint
 
 
 class BaseClient:

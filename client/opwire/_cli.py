@@ -4,11 +4,11 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from opwire._attempts import Attempts
-from opwire._connection import Connection
-from opwire._endpoint import DEFAULT_ADDRESS, TLS, Endpoint
 from opwire._errors import Error, Unavailable
 from opwire._options import Options
+from opwire._transport.attempts import Attempts
+from opwire._transport.connection import Connection
+from opwire._transport.endpoint import DEFAULT_ADDRESS, TLS, Endpoint
 from opwire._version import __version__
 
 _COMMANDS = {

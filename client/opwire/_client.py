@@ -5,14 +5,14 @@ from typing import Any, Self, overload
 
 from numpy.typing import ArrayLike
 
-from opwire._attempts import Attempts
 from opwire._base_client import BaseClient
-from opwire._connection import Connection
 from opwire._graph import Keep, Operand, Recorder, Step, Value, keep_array
 from opwire._operators import Operators
 from opwire._options import Options
 from opwire._remote import Remote
 from opwire._reports import Info, Plan
+from opwire._transport.attempts import Attempts
+from opwire._transport.connection import Connection
 from opwire._wire.tensors import Array
 
 

@@ -16,7 +16,7 @@ from opwire._remote import Remote
 from opwire._wire import messages, parameters
 
 if TYPE_CHECKING:
-    from opwire._connection import Connection
+    from opwire._transport.connection import Connection
 
 
 @dataclass(eq=False, repr=False, slots=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import opwire
-from opwire import _threads
+from opwire._transport import threads
 from tests.support.servers import running, wait_until
 
 X = np.arange(4, dtype=np.float32)
@@ -72,6 +72,6 @@ def test_cancelling_a_task_stops_its_work_on_the_server(monkeypatch, size):
 
 
 def test_the_timeout_counts_the_wait_for_a_thread(cpu_server, monkeypatch):
-    monkeypatch.setattr(_threads, "_pool", lambda *key: _threads._Pool(max_threads=0))
+    monkeypatch.setattr(threads, "_pool", lambda *key: threads._Pool(max_threads=0))
     with pytest.raises(opwire.DeadlineExceeded):
         asyncio.run(opwire.AsyncClient(cpu_server.address, timeout=0.05).info())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import opwire
-from opwire._endpoint import Endpoint
+from opwire._transport.endpoint import Endpoint
 from opwire_kernels.tensors import BFLOAT16
 
 IMAGE = np.arange(48, dtype=np.float32).reshape(1, 2, 4, 6)

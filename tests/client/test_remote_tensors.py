@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import opwire
-from opwire import _exchange as exchange
+from opwire._transport import exchange
 from tests.support.servers import child_environment, running, wait_until
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import opwire
-from opwire import _attempts
+from opwire._transport import attempts
 from opwire_kernels.errors import DeviceFaultError
 from tests.support.servers import running, wait_until
 
@@ -33,9 +33,9 @@ def address():
 @pytest.fixture
 def pauses(monkeypatch):
     """Has the call's `Attempts` once for each retry."""
-    retried, sleep = [], _attempts.Attempts._sleep
+    retried, sleep = [], attempts.Attempts._sleep
     monkeypatch.setattr(
-        _attempts.Attempts, "_sleep", lambda *call: (retried.append(call[0]), sleep(*call))
+        attempts.Attempts, "_sleep", lambda *call: (retried.append(call[0]), sleep(*call))
     )
     return retried
 

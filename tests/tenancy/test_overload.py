@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opwire
-from opwire import _attempts
+from opwire._transport import attempts as _attempts
 from opwire_server._frontend import gate
 from tests.support.servers import wait_until
 from tests.tenancy.team import token

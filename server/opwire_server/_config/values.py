@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationError
 
-from opwire._endpoint import is_loopback
+from opwire._transport.endpoint import is_loopback
 
 _UNITS = {"": 1, "b": 1}
 for _power, _letter in enumerate("kmgt", start=1):

@@ -14,9 +14,9 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from opwire._attempts import Attempts
-from opwire._channels import Channels
 from opwire._errors import DeadlineExceeded, Error, NotFound, Unavailable
+from opwire._transport.attempts import Attempts
+from opwire._transport.channels import Channels
 from opwire._wire import messages
 
 _RENEWALS_PER_LEASE = 4

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from opwire._attempts import Attempts
-from opwire._channels import Stub
 from opwire._errors import Error, Internal
 from opwire._options import Progress
 from opwire._program import Program
+from opwire._transport.attempts import Attempts
+from opwire._transport.channels import Stub
 from opwire._wire import framing, messages, tensors
 from opwire._wire.status import Reason
 from opwire._wire.tensors import Array, DType

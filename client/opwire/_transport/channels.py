@@ -13,8 +13,8 @@ from typing import Any
 
 import grpc
 
-from opwire._endpoint import Endpoint
 from opwire._errors import Error
+from opwire._transport.endpoint import Endpoint
 from opwire._wire.framing import SERVICE
 
 # On a shared connection an upload starves: its flow-control credit queues behind others' results.

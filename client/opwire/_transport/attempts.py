@@ -13,10 +13,10 @@ import grpc
 from google.protobuf.message import Message
 
 from opwire import _errors as errors
-from opwire import _forks as forks
-from opwire._channels import Stub
 from opwire._errors import Unsent
-from opwire._threads import in_background
+from opwire._transport import forks
+from opwire._transport.channels import Stub
+from opwire._transport.threads import in_background
 from opwire._wire.framing import SERVICE
 from opwire._wire.status import Reason
 

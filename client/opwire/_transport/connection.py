@@ -13,17 +13,17 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from google.protobuf.message import Message
 
-from opwire import _exchange as exchange
-from opwire._attempts import Attempts
-from opwire._channels import Channels, Stub
-from opwire._endpoint import Endpoint
 from opwire._errors import Error, NotFound, Unavailable, Unsent
-from opwire._leases import Lease, Leases
 from opwire._options import Options, Progress
 from opwire._program import Program
 from opwire._remote import Remote
 from opwire._reports import Info, Plan, read_info, read_plan
-from opwire._threads import off_main_thread
+from opwire._transport import exchange
+from opwire._transport.attempts import Attempts
+from opwire._transport.channels import Channels, Stub
+from opwire._transport.endpoint import Endpoint
+from opwire._transport.leases import Lease, Leases
+from opwire._transport.threads import off_main_thread
 from opwire._wire import messages
 from opwire._wire.status import Reason
 

@@ -1,0 +1,1 @@
+"""Gets a request to a server and its reply back: channels, routing, retries and leases."""
