@@ -11,7 +11,7 @@ from benchmarks.contest import Arena, Contest
 from benchmarks.report import Report, Target
 from benchmarks.settings import Settings, Sizes
 from benchmarks.workloads import deform_conv
-from opwire_kernels.devices.cpu import CpuDevice
+from opwire_kernels.devices.cpu.device import CpuDevice
 from opwire_kernels.engine import Engine
 from opwire_kernels.tensors import FLOAT32
 

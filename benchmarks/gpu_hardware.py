@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.contest import Arena
 from benchmarks.timing import Step
-from opwire_kernels.devices.cupy_gpu import CupyGpu  # Also readies CuPy's import.
+from opwire_kernels.devices.cuda.cupy_gpu import CupyGpu  # Also readies CuPy's import.
 from opwire_kernels.engine import Engine
 from opwire_kernels.errors import DeviceUnavailableError
 

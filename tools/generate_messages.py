@@ -12,7 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 PROTOS = ROOT / "protos"
 WIRE = ROOT / "client/opwire/_wire"
-INFERENCE = ROOT / "server/opwire_server/_inference"
+INFERENCE = ROOT / "server/opwire_server/_frontend/inference"
 
 
 def generate() -> dict[Path, bytes]:

@@ -18,7 +18,7 @@ try:
 
     import opwire
     import opwire_server._cli  # Shows a missing package before any step trips over it.
-    from opwire_kernels.devices.gpu import GpuTensor
+    from opwire_kernels.devices.cuda.gpu import GpuTensor
     from opwire_kernels.devices.selection import open_device
     from opwire_kernels.engine import Engine
     from opwire_kernels.errors import DeviceUnavailableError
@@ -60,7 +60,7 @@ def _cuda_versions() -> dict[str, str]:
     """As the loaded libraries give them, up to the first that is missing."""
     versions = dict.fromkeys(["CuPy", "CUDA of the driver", "NVRTC", "cuBLAS"], "missing")
     with contextlib.suppress(ImportError, RuntimeError, DeviceUnavailableError):
-        from opwire_kernels.devices import nvrtc  # Before CuPy, to choose its libraries.
+        from opwire_kernels.devices.cuda import nvrtc
 
         # isort: split
         import cupy
@@ -99,7 +99,7 @@ def smoke(device: str = "cuda") -> None:
 
 
 def run() -> None:
-    from opwire_kernels.devices.cupy_gpu import CupyGpu, cupy
+    from opwire_kernels.devices.cuda.cupy_gpu import CupyGpu, cupy
 
     class UnpooledGpu(CupyGpu):
         """A pool would hide where one tensor ends and the next begins."""

@@ -5,7 +5,7 @@ import itertools
 from concurrent.futures import ProcessPoolExecutor
 
 from opwire_kernels import caches
-from opwire_kernels.devices.cpu import CpuDevice
+from opwire_kernels.devices.cpu.device import CpuDevice
 from opwire_kernels.engine import Engine
 from opwire_kernels.families import cuda_modules
 from opwire_kernels.selfcheck import withdraw_wrong_algorithms
@@ -24,7 +24,7 @@ def compile_for_gpus(architectures: list[int]) -> None:
 
 
 def _compile_module(job: tuple[int, int]) -> None:
-    from opwire_kernels.devices.nvrtc import compile_module  # A CPU image has no CuPy.
+    from opwire_kernels.devices.cuda.nvrtc import compile_module  # A CPU image has no CuPy.
 
     position, architecture = job
     compile_module(cuda_modules()[position], architecture)

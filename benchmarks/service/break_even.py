@@ -11,7 +11,7 @@ from benchmarks.settings import MIB, Settings, Sizes
 from benchmarks.timing import interleave, repeating
 from benchmarks.workloads import deform_conv, one_hot, padding, resize
 from benchmarks.workloads.base import Workload
-from opwire_kernels.devices.cpu import CpuDevice
+from opwire_kernels.devices.cpu.device import CpuDevice
 from opwire_kernels.engine import Engine
 from opwire_kernels.tensors import FLOAT32, Array
 

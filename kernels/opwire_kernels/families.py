@@ -1,4 +1,4 @@
-"""Finds the operator families: every sub-package but `devices` and `plugins` is one."""
+"""Finds the operator families: every sub-package of `ops` is one."""
 
 import functools
 import importlib
@@ -6,9 +6,9 @@ import pkgutil
 from collections.abc import Mapping
 from types import ModuleType
 
-import opwire_kernels
+from opwire_kernels import ops
 from opwire_kernels.algorithms import Algorithm
-from opwire_kernels.devices.kernel import Module
+from opwire_kernels.devices.cuda.kernel import Module
 from opwire_kernels.operators import Operator
 
 
@@ -32,7 +32,7 @@ def cuda_modules() -> tuple[Module, ...]:
 
 def _modules(suffix: str) -> list[ModuleType]:
     return [
-        importlib.import_module(f"opwire_kernels.{found.name}{suffix}")
-        for found in pkgutil.iter_modules(opwire_kernels.__path__)
-        if found.ispkg and found.name not in ("devices", "plugins")
+        importlib.import_module(f"opwire_kernels.ops.{found.name}{suffix}")
+        for found in pkgutil.iter_modules(ops.__path__)
+        if found.ispkg
     ]

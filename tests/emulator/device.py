@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 
-from opwire_kernels.devices.gpu import Gpu, GpuTensor
+from opwire_kernels.devices.cuda.gpu import Gpu, GpuTensor
 from opwire_kernels.errors import OutOfMemoryError
 from tests.emulator import build, gemm
 from tests.emulator.worker import Command, Worker, sized, words

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from opwire_kernels.devices.kernel import Module
+from opwire_kernels.devices.cuda.kernel import Module
 
 _HERE = Path(__file__).parent
 _BUGS = _HERE / "planted_bugs.cu"

@@ -1,5 +1,5 @@
 // Each kernel is right for some arguments and has a bug for others.
-#include "devices/common.cuh"
+#include "devices/cuda/common.cuh"
 
 constexpr int TILE = 64;
 

@@ -1,5 +1,5 @@
 // Kernels that are right, but that the checks of machine code must object to.
-#include "devices/common.cuh"
+#include "devices/cuda/common.cuh"
 
 constexpr int VALUES = 64;
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from opwire_kernels.devices.kernel import by_value
+from opwire_kernels.devices.cuda.kernel import by_value
 from opwire_kernels.errors import DeviceFaultError
 from opwire_kernels.tensors import spec
 from tests.emulator.device import EmulatedGpu

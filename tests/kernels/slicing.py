@@ -1,6 +1,6 @@
 """Helpers for testing that launch code cuts a long call into slices."""
 
-from opwire_kernels.devices.gpu import GpuRun
+from opwire_kernels.devices.cuda.gpu import GpuRun
 from tests.stress.hold_meters import count_on_gpu
 from tests.stress.odd_calls import OddCall
 

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import pytest
 
 import opwire_kernels
-from opwire_kernels.devices import jit
+from opwire_kernels.devices.cpu import jit
 from tests.support.servers import ROOT, child_environment
 
 TOY_FAMILY = {
     "__init__.py": "",
     "helpers.py": """
-from opwire_kernels.devices.jit import helper
+from opwire_kernels.devices.cpu.jit import helper
 from opwire_kernels.errors import SHARED
 from opwire_kernels.other import (  # (a module, not a name)
     extra,
@@ -28,7 +28,7 @@ def total():
     return 1 + SHARED + extra.FOREIGN
 """,
     "cpu.py": """
-from opwire_kernels.devices.jit import kernel
+from opwire_kernels.devices.cpu.jit import kernel
 from .helpers import total
 @kernel
 def scale(x):
@@ -46,7 +46,7 @@ print(scale(1), scale(0.5), bool(scale.stats.cache_misses))
     "cuda": """
 import zlib
 from unittest import mock
-from opwire_kernels.devices import kernel, nvrtc
+from opwire_kernels.devices.cuda import kernel, nvrtc
 with mock.patch.object(nvrtc, "_compile", wraps=nvrtc._compile) as compiler:
     cubin = nvrtc.compile_module(kernel.Module("toy/toy.cu", ("toy",)), 90)
 print(cubin.code[1:4].decode(), zlib.crc32(cubin.code), *cubin.symbols, compiler.called)

@@ -5,7 +5,7 @@ import numba
 import numpy as np
 import pytest
 
-from opwire_kernels.devices.floats import narrow, numeric, widen
+from opwire_kernels.devices.cpu.floats import narrow, numeric, widen
 from opwire_kernels.tensors import BFLOAT16, FLOAT16
 from tests.support.servers import ROOT, child_environment
 

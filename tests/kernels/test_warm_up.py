@@ -11,8 +11,8 @@ from tests.support.cases import cases_by_family
 SCRIPT = """
 import sys
 from opwire_kernels.algorithms import Options
-from opwire_kernels.devices import jit
-from opwire_kernels.devices.cpu import CpuDevice
+from opwire_kernels.devices.cpu import jit
+from opwire_kernels.devices.cpu.device import CpuDevice
 from opwire_kernels.engine import Engine
 from opwire_kernels.selfcheck import withdraw_wrong_algorithms
 from tests.support.cases import cases_by_family

@@ -3,8 +3,8 @@
 import re
 
 from opwire_kernels.algorithms import Options
-from opwire_kernels.deform_conv.cpu_tiling import Pass, plan_tiles
 from opwire_kernels.errors import NoAlgorithmError
+from opwire_kernels.ops.deform_conv.cpu.tiling import Pass, plan_tiles
 from opwire_kernels.tensors import FLOAT32, spec
 from tests.support.cases import all_cases
 

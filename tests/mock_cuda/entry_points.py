@@ -15,7 +15,7 @@ import struct
 import subprocess
 import traceback
 
-import opwire_kernels.devices.nvrtc  # noqa: F401 - readies CuPy's import
+import opwire_kernels.devices.cuda.nvrtc  # noqa: F401 - readies CuPy's import
 
 # isort: split
 from cupy_backends.cuda.api import driver, runtime

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from opwire_kernels.algorithms import Options
-from opwire_kernels.devices.gpu import Gemm, Matrices
+from opwire_kernels.devices.cuda.gpu import Gemm, Matrices
 from opwire_kernels.devices.selection import open_device
 from opwire_kernels.engine import Engine
 from opwire_kernels.errors import DeviceFaultError, DeviceUnavailableError, OutOfMemoryError

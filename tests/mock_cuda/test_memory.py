@@ -9,7 +9,7 @@ import grpc
 import pytest
 
 from opwire._wire import messages
-from opwire_kernels.devices import cupy_gpu, cupy_memory
+from opwire_kernels.devices.cuda import cupy_gpu, cupy_memory
 from opwire_kernels.tensors import spec
 from tests.support.servers import wait_until
 from tests.tenancy.wire import MIB, chunk, echo, grow, outcome

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
-from opwire_kernels.devices import cupy_streams, cupy_transfers
+from opwire_kernels.devices.cuda import cupy_streams, cupy_transfers
 from opwire_kernels.errors import DeviceFaultError
 from opwire_kernels.tensors import spec
 

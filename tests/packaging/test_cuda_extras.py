@@ -18,10 +18,10 @@ import ctypes, json, sys
 for path in sys.argv[1:]:
     ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
 
-from opwire_kernels.devices import cuda_install, cupy_gpu, nvrtc
+from opwire_kernels.devices.cuda import cupy_gpu, installation, nvrtc
 from cupy_backends.cuda.libs import cublas
 
-header = (cuda_install.header_folder() / "cuda_runtime_api.h").read_text()
+header = (installation.header_folder() / "cuda_runtime_api.h").read_text()
 print(json.dumps({
     "NVRTC": nvrtc.version()[0],
     "headers": int(header.partition("#define CUDART_VERSION")[2].split()[0]) // 1000,

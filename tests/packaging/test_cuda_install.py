@@ -11,8 +11,8 @@ from opwire_kernels.devices.selection import open_device
 from opwire_kernels.errors import DeviceUnavailableError
 from tests.support.servers import child_environment
 
-cuda_install = pytest.importorskip("opwire_kernels.devices.cuda_install", reason="needs CuPy")
-runtime = cuda_install.runtime
+installation = pytest.importorskip("opwire_kernels.devices.cuda.installation", reason="needs CuPy")
+runtime = installation.runtime
 
 INSUFFICIENT_DRIVER, NO_DEVICE, DRIVER_MISMATCH = 35, 100, 803
 
@@ -29,10 +29,10 @@ def machine(monkeypatch):
 
         monkeypatch.setattr(runtime, "driverGetVersion", lambda: driver)
         monkeypatch.setattr(runtime, "getDeviceCount", count)
-        monkeypatch.setattr(cuda_install, "MAJOR", built_for)
+        monkeypatch.setattr(installation, "MAJOR", built_for)
         # These would remember what they found for another version.
         for name in "library", "header_folder":
-            monkeypatch.setattr(cuda_install, name, getattr(cuda_install, name).__wrapped__)
+            monkeypatch.setattr(installation, name, getattr(installation, name).__wrapped__)
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return set_up
@@ -84,8 +84,8 @@ def test_a_driver_that_no_extra_suits_must_be_updated(machine):
 
 @pytest.mark.parametrize("newer", [0, 1])
 def test_any_driver_of_the_same_or_a_later_major_version_will_do(machine, newer):
-    machine(driver=(cuda_install.MAJOR + newer) * 1000, built_for=cuda_install.MAJOR)
-    assert cuda_install.check(0) is None
+    machine(driver=(installation.MAJOR + newer) * 1000, built_for=installation.MAJOR)
+    assert installation.check(0) is None
 
 
 @pytest.mark.parametrize("answer", [{"error": NO_DEVICE}, {"gpus": 0}])
@@ -110,14 +110,14 @@ def test_libraries_and_headers_of_another_version_are_not_taken_instead(machine)
     machine(driver=99000, built_for=99)
     assert "built for CUDA 99, and libnvrtc.so.99 cannot be loaded" in refusal()
     with pytest.raises(DeviceUnavailableError, match=r"headers .* install opwire\[cuda99\]"):
-        cuda_install.header_folder()
+        installation.header_folder()
 
 
 def test_a_broken_cupy_is_to_be_removed_first(monkeypatch, tmp_path):
     for build in "cupy_cuda12x", "cupy_cuda13x":
         (tmp_path / f"{build}-14.2.0.dist-info").mkdir()
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delattr("opwire_kernels.devices.cuda_install")
-    monkeypatch.delitem(sys.modules, cuda_install.__name__)
+    monkeypatch.delattr("opwire_kernels.devices.cuda.installation")
+    monkeypatch.delitem(sys.modules, installation.__name__)
     monkeypatch.setitem(sys.modules, "cupy.cuda", None)
     assert "`pip uninstall cupy-cuda12x cupy-cuda13x`, then install opwire[cuda12]" in refusal()

@@ -25,8 +25,8 @@ def test_wheel_holds_every_file_of_the_three_packages_and_nothing_else(wheel):
         "opwire/py.typed",
         "opwire_server/py.typed",
         "opwire_kernels/py.typed",
-        "opwire_kernels/devices/common.cuh",
-        "opwire_kernels/padding/pad.cu",
+        "opwire_kernels/devices/cuda/common.cuh",
+        "opwire_kernels/ops/padding/cuda/pad.cu",
     }
 
 

@@ -1,5 +1,5 @@
 // Kernels whose costs can be worked out by hand, for test_costs.py.
-#include "devices/common.cuh"
+#include "devices/cuda/common.cuh"
 
 __global__ void copy_words(const u32* source, u32* target, i64 stride, i64 shift) {
   target[thread_index()] = source[thread_index() * stride + shift];

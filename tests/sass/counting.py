@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from opwire_kernels.algorithms import Options
-from opwire_kernels.devices.gpu import MAX_CACHED_BYTES, GpuTensor
+from opwire_kernels.devices.cuda.gpu import MAX_CACHED_BYTES, GpuTensor
 from opwire_kernels.engine import Engine
 from opwire_kernels.tensors import ceil_div
 from tests.sass.device import SassGpu, function_of

@@ -9,7 +9,7 @@ import weakref
 
 import numpy as np
 
-from opwire_kernels.devices.gpu import Gpu, GpuTensor
+from opwire_kernels.devices.cuda.gpu import Gpu, GpuTensor
 from opwire_kernels.errors import DeviceFaultError, DeviceUnavailableError, OutOfMemoryError
 from tests import sass
 from tests.emulator import gemm
@@ -30,7 +30,7 @@ def missing_tool():
 
 @functools.cache
 def _compile(module):
-    from opwire_kernels.devices.nvrtc import compile_module  # It needs CuPy.
+    from opwire_kernels.devices.cuda.nvrtc import compile_module  # It needs CuPy.
 
     cubin = compile_module(module, SassGpu.compute_capability)
     return cubin.code, cubin.symbols

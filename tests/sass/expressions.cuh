@@ -1,5 +1,5 @@
 // What the entries of expressions.py are written in. Every value travels as 32 bits.
-#include "devices/common.cuh"
+#include "devices/cuda/common.cuh"
 
 // PTX, in which %0 is the result, and %1, %2 and %3 are a, b and c.
 #define PTX(text)                                               \

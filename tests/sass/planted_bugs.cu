@@ -1,5 +1,5 @@
 // Bugs that only the interpreter is asked to find. tests/emulator/planted_bugs.cu has the others.
-#include "devices/common.cuh"
+#include "devices/cuda/common.cuh"
 
 // Ends only if it meets `last` exactly.
 __global__ void count_in_twos(float* data, i64 last) {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from opwire_kernels.devices.kernel import Module, by_value
+from opwire_kernels.devices.cuda.kernel import Module, by_value
 from tests import sass
 from tests.support import machine_code
 from tests.support.backends import sass_device

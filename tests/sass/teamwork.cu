@@ -1,5 +1,5 @@
 // Kernels whose threads work together, for test_teamwork.py. Blocks have 64 threads.
-#include "devices/common.cuh"
+#include "devices/cuda/common.cuh"
 
 constexpr int THREADS = 64;
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from opwire_kernels.algorithms import Target
-from opwire_kernels.devices.gpu import BLOCK, MAX_CACHED_BYTES
-from opwire_kernels.devices.kernel import Module
+from opwire_kernels.devices.cuda.gpu import BLOCK, MAX_CACHED_BYTES
+from opwire_kernels.devices.cuda.kernel import Module
 from opwire_kernels.tensors import spec
 from tests.sass import costs
 from tests.sass.counting import CountingGpu, measure

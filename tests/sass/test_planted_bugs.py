@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from opwire_kernels import families
-from opwire_kernels.devices.kernel import Kernel, Module
+from opwire_kernels.devices.cuda.kernel import Kernel, Module
 from opwire_kernels.errors import DeviceFaultError
 from opwire_kernels.sources import SOURCE_ROOT
 from tests.emulator.planted import BUGS
@@ -115,7 +115,7 @@ def with_headers(path, seen):
 
 def plant(monkeypatch, folder, family, pattern, replacement):
     """Makes the device compile a family's kernels from copies with a change."""
-    for source in (SOURCE_ROOT / family).glob("*.cu"):
+    for source in (SOURCE_ROOT / "ops" / family).rglob("*.cu"):
         text = with_headers(source, set())
         if (changed := re.sub(pattern, replacement, text)) != text:
             # The change may need more registers, and the interpreter runs no code that spills.

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from opwire_kernels.devices.kernel import struct
+from opwire_kernels.devices.cuda.kernel import struct
 from tests.sass.memory import POISON
 from tests.sass.small_kernels import HERE, functions, run
 

@@ -4,7 +4,7 @@ import math
 import types
 from dataclasses import dataclass
 
-from opwire_kernels.devices.gpu import Gpu, GpuRun, GpuTensor
+from opwire_kernels.devices.cuda.gpu import Gpu, GpuRun, GpuTensor
 from opwire_kernels.devices.turns import SLICE_SECONDS, WORK_PER_BYTE
 
 _LEAST_BYTES_PER_THREAD = 4  # So that a launch counts even if nothing accounts for it.

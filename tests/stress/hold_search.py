@@ -16,7 +16,7 @@ import sys
 from dataclasses import dataclass
 
 from opwire_kernels.algorithms import Options
-from opwire_kernels.devices.cpu import CpuDevice
+from opwire_kernels.devices.cpu.device import CpuDevice
 from opwire_kernels.engine import Engine
 from opwire_kernels.families import operators
 from tests.stress.hold_meters import count_on_gpu, plans, time_on_cpu

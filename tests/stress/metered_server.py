@@ -5,7 +5,7 @@ import functools
 import logging
 import weakref
 
-from opwire_kernels.devices.cpu import CpuDevice
+from opwire_kernels.devices.cpu.device import CpuDevice
 from opwire_server._cli import main
 from opwire_server._pipeline.execution import Execution
 from opwire_server._server import Server

@@ -6,8 +6,8 @@ import time
 import numpy as np
 import pytest
 
-from opwire_kernels.devices.cpu import CpuRun
-from opwire_kernels.devices.gpu import GpuRun
+from opwire_kernels.devices.cpu.device import CpuRun
+from opwire_kernels.devices.cuda.gpu import GpuRun
 from opwire_kernels.tensors import FLOAT32, spec
 from tests.stress import hold_search, holds
 from tests.stress.harness import Report

@@ -8,7 +8,7 @@ import pytest
 
 from opwire_kernels import naive
 from opwire_kernels.algorithms import Options
-from opwire_kernels.devices.cpu import CpuDevice
+from opwire_kernels.devices.cpu.device import CpuDevice
 from opwire_kernels.devices.selection import open_device
 from opwire_kernels.engine import Engine
 from opwire_kernels.errors import DeviceUnavailableError

@@ -11,7 +11,7 @@ ARCHITECTURES = (75, 80, 90)
 
 def cubin(module, architecture):
     pytest.importorskip("cupy", reason="NVRTC is reached through CuPy")
-    from opwire_kernels.devices.nvrtc import compile_module
+    from opwire_kernels.devices.cuda.nvrtc import compile_module
 
     return compile_module(module, architecture)
 

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from opwire_kernels.devices.cpu import CpuDevice
+from opwire_kernels.devices.cpu.device import CpuDevice
 from opwire_kernels.devices.selection import open_device
 from opwire_server._config.settings import read_settings
 from opwire_server._embedded import serving

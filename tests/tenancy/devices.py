@@ -4,8 +4,8 @@ import dataclasses
 import threading
 import weakref
 
-from opwire_kernels.devices.cpu import CpuDevice
-from opwire_kernels.devices.gpu import GpuTensor
+from opwire_kernels.devices.cpu.device import CpuDevice
+from opwire_kernels.devices.cuda.gpu import GpuTensor
 from opwire_kernels.errors import OutOfMemoryError
 from tests.emulator.device import EmulatedGpu
 

@@ -96,7 +96,9 @@ def test_calls_that_arrive_together_do_not_all_finish_last(lab, hold_device):
 
 
 def test_a_long_operator_lets_another_tenant_pass(lab, monkeypatch):
-    monkeypatch.setattr("opwire_kernels.devices.cpu.SLICE_SECONDS", -1)  # Every piece is a slice.
+    monkeypatch.setattr(
+        "opwire_kernels.devices.cpu.device.SLICE_SECONDS", -1
+    )  # Every piece is a slice.
     lab.start()
     turnstile, engine, finished = lab.turnstile(), lab.server.pipeline.engine, []
     queue = engine.queue

@@ -11,7 +11,8 @@ import pytest
 
 import opwire
 from opwire_kernels.algorithms import Options, Target
-from opwire_kernels.devices import copying, cpu
+from opwire_kernels.devices.cpu import copying
+from opwire_kernels.devices.cpu import device as cpu
 from opwire_kernels.devices.turns import Pace
 from opwire_kernels.engine import Engine
 from opwire_kernels.tensors import spec

@@ -5,7 +5,7 @@ import logging
 from typing import Any
 
 from opwire_kernels.devices.base import Device
-from opwire_kernels.devices.cpu import CpuDevice
+from opwire_kernels.devices.cpu.device import CpuDevice
 from opwire_kernels.errors import DeviceUnavailableError
 
 _log = logging.getLogger("opwire.device")
@@ -28,10 +28,10 @@ def open_device(name: str) -> Device[Any]:
 
 def _open_cuda(index: int) -> Device[Any]:
     try:
-        from opwire_kernels.devices import cuda_install
+        from opwire_kernels.devices.cuda import installation
 
-        cuda_install.check(index)
-        from opwire_kernels.devices.cupy_gpu import CupyGpu
+        installation.check(index)
+        from opwire_kernels.devices.cuda.cupy_gpu import CupyGpu
     except ImportError as error:
         raise DeviceUnavailableError(
             f"CuPy cannot be imported ({error}); {_how_to_get_cupy()}"

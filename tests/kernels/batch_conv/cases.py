@@ -1,6 +1,6 @@
 import functools
 
-from opwire_kernels.batch_conv.probes import call
+from opwire_kernels.ops.batch_conv.probes import call
 from opwire_kernels.tensors import FLOAT32, INT8
 from tests.support.cases import Case
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opwire
-from opwire_kernels.devices.gpu import GpuRun
+from opwire_kernels.devices.cuda.gpu import GpuRun
 from opwire_kernels.tolerance import OFF_BY_ONE
 from tests.kernels.batch_conv.cases import arguments
 from tests.support.backends import reference

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opwire_kernels.algorithms import Options
-from opwire_kernels.batch_conv.spec import ACTIVATIONS
 from opwire_kernels.layouts import LAYOUTS
+from opwire_kernels.ops.batch_conv.spec import ACTIVATIONS
 from opwire_kernels.tolerance import FLOAT_SUM
 from tests.kernels.batch_conv.cases import KINDS, arguments
 from tests.support.backends import reference

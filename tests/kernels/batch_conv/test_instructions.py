@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from opwire_kernels.algorithms import Options
-from opwire_kernels.batch_conv import cuda_direct, cuda_tiled
-from opwire_kernels.devices.kernel import Module
+from opwire_kernels.devices.cuda.kernel import Module
+from opwire_kernels.ops.batch_conv.cuda import direct, tiled
 from tests.kernels.batch_conv.cases import SHAPES, arguments
 from tests.support import machine_code
 from tests.support.backends import reference
@@ -19,7 +19,7 @@ def test_quantised_kernels_use_the_int8_instructions(architecture):
     tensor_core = "IMMA.8816.S8.S8" if architecture < 80 else "IMMA.16832.S8.S8"
     found = {
         name: set(re.findall(r"\b(?:IMMA|IDP\.4A)[.\w]*", code))
-        for module in (cuda_tiled.MODULE, cuda_direct.MODULE)
+        for module in (tiled.MODULE, direct.MODULE)
         for name, code in machine_code.assembly(module, architecture).items()
     }
     assert {name: used for name, used in found.items() if used} == {
@@ -29,7 +29,7 @@ def test_quantised_kernels_use_the_int8_instructions(architecture):
     }
 
 
-TILED = cuda_tiled.MODULE
+TILED = tiled.MODULE
 TURING = Module(
     Path(__file__).with_name("turing.cu"), [name for name in TILED.kernels if "Mma" in name]
 )
@@ -37,7 +37,7 @@ TURING = Module(
 
 @pytest.mark.parametrize("label", ["1x1-aligned", "3x3", "2x31"])
 def test_the_smaller_mma_of_sm_75_gives_the_same_bits(emulated, monkeypatch, label):
-    monkeypatch.setattr(cuda_tiled, "MODULE", TURING)
+    monkeypatch.setattr(tiled, "MODULE", TURING)
     *sizes, others = SHAPES[label]
     call = arguments("NCHW4", *sizes, **others)
     y = emulated.run("batch_conv_bias", Options("mma_implicit_gemm"), **call)

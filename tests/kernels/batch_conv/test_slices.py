@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from opwire_kernels.algorithms import Options
-from opwire_kernels.batch_conv import cpu as cpu_algorithms
-from opwire_kernels.batch_conv import cpu_tiling, cuda_direct
-from opwire_kernels.devices import cpu as cpu_device
-from opwire_kernels.devices.gpu import GpuRun
+from opwire_kernels.devices.cpu import device as cpu_device
+from opwire_kernels.devices.cuda.gpu import GpuRun
 from opwire_kernels.engine import Engine
+from opwire_kernels.ops.batch_conv import cpu as cpu_algorithms
+from opwire_kernels.ops.batch_conv.cpu import tiling
+from opwire_kernels.ops.batch_conv.cuda import direct
 from opwire_kernels.tensors import FLOAT32, INT8, spec
 from tests.kernels.batch_conv.cases import KINDS, arguments
 from tests.stress.counting_gpu import CountingGpu, CutOffError
@@ -84,7 +85,7 @@ def test_a_cpu_pauses_often_enough_for_denormals(eager_cpu, image, filters, filt
 @pytest.mark.parametrize("kind", KINDS)
 def test_threads_resume_their_own_sums(cpu, monkeypatch, kind):
     monkeypatch.setattr(cpu_algorithms, "_ROUND_SECONDS", -1)
-    monkeypatch.setattr(cpu_tiling, "_PART_COST", 2**17)
+    monkeypatch.setattr(tiling, "_PART_COST", 2**17)
     call = arguments(kind, (5, 24, 40, 9), 4, (37, 3), stride=(1, 2), padding=1, z=True)
     cpu.check(OPERATOR, **call)
 
@@ -129,10 +130,10 @@ def test_no_launch_and_no_gpu_thread_is_long(dtype, x, weight, parameters, works
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("filters", "workspace_limit"), [(4, 0), (12, 0), (12, 2 * 4 * 12 * 1280)])
 def test_gpu_threads_resume_their_own_sums(emulated, monkeypatch, kind, filters, workspace_limit):
-    monkeypatch.setattr(cuda_direct, "_MAX_PART_DEPTH", 50)
-    monkeypatch.setattr(cuda_direct, "_ROUND_DEPTH", 23)
-    monkeypatch.setattr(cuda_direct, "_CARRIED_SUMS", 2 * 256 * 16)
-    monkeypatch.setattr(cuda_direct, "_divide", cuda_direct._Division)
+    monkeypatch.setattr(direct, "_MAX_PART_DEPTH", 50)
+    monkeypatch.setattr(direct, "_ROUND_DEPTH", 23)
+    monkeypatch.setattr(direct, "_CARRIED_SUMS", 2 * 256 * 16)
+    monkeypatch.setattr(direct, "_divide", direct._Division)
     call = arguments(kind, (2, 16, 26, 50), filters, (7, 19), groups=4, z=True)
     options = Options("direct", workspace_limit)
     plan = emulated.plan(OPERATOR, options, **call)

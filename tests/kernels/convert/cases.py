@@ -1,9 +1,9 @@
 import functools
 import itertools
 
-from opwire_kernels.convert.spec import COMMON_DTYPES
 from opwire_kernels.layouts import LAYOUTS
 from opwire_kernels.operators import sample
+from opwire_kernels.ops.convert.spec import COMMON_DTYPES
 from opwire_kernels.tensors import (
     ALL_DTYPES,
     BFLOAT16,

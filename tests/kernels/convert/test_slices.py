@@ -3,7 +3,7 @@
 import pytest
 
 from opwire_kernels.algorithms import Options
-from opwire_kernels.devices import cpu as cpu_device
+from opwire_kernels.devices.cpu import device as cpu_device
 from opwire_kernels.tensors import FLOAT32, UINT8, spec
 from tests.kernels.convert.cases import CASES, relayout
 from tests.kernels.slicing import assert_sliced, check_a_block_at_a_time

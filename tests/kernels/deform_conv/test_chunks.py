@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
 from opwire_kernels.algorithms import Options
-from opwire_kernels.deform_conv.spec import DTYPES
-from opwire_kernels.devices.cpu import CpuRun
+from opwire_kernels.devices.cpu.device import CpuRun
 from opwire_kernels.errors import NoAlgorithmError
+from opwire_kernels.ops.deform_conv.spec import DTYPES
 from opwire_kernels.tensors import FLOAT32, spec
 from opwire_kernels.tolerance import EXACT
 from tests.kernels.deform_conv.calls import DATA, FILTER, OPERATORS, call, layer

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opwire_kernels.algorithms import Options
-from opwire_kernels.devices import cpu as cpu_device
+from opwire_kernels.devices.cpu import device as cpu_device
 from opwire_kernels.engine import Engine
 from opwire_kernels.tensors import FLOAT16, FLOAT32, spec
 from tests.kernels.deform_conv.calls import OPERATORS, call, layer
@@ -86,7 +86,7 @@ def test_no_launch_is_long(operator, axis):
 @pytest.fixture
 def tiny_steps(monkeypatch):
     """Cuts small calls as if they were huge."""
-    family = "opwire_kernels.deform_conv"
+    family = "opwire_kernels.ops.deform_conv"
     for name, value in {
         "cpu_sampling._PART_VECTORS": 16,
         "cpu_copies.STEP_ELEMENTS": 16 * 256,
@@ -98,7 +98,7 @@ def tiny_steps(monkeypatch):
     }.items():
         monkeypatch.setattr(f"{family}.{name}", value)
     monkeypatch.setattr(cpu_device, "SLICE_SECONDS", -1)
-    monkeypatch.setattr("opwire_kernels.devices.gpu.GpuRun._launch_work", 1)
+    monkeypatch.setattr("opwire_kernels.devices.cuda.gpu.GpuRun._launch_work", 1)
 
 
 @pytest.mark.parametrize(

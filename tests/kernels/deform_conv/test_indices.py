@@ -2,9 +2,9 @@
 
 import pytest
 
-from opwire_kernels.deform_conv import columns
-from opwire_kernels.deform_conv.cuda_taps import layout_of_taps
-from opwire_kernels.deform_conv.spec import DeformConv
+from opwire_kernels.ops.deform_conv import columns
+from opwire_kernels.ops.deform_conv.cuda.taps import layout_of_taps
+from opwire_kernels.ops.deform_conv.spec import DeformConv
 from opwire_kernels.tensors import FLOAT32, INT32, INT64
 from opwire_kernels.window import check_window
 

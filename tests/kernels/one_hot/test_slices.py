@@ -3,7 +3,7 @@
 import pytest
 
 from opwire_kernels.algorithms import Options
-from opwire_kernels.devices.gpu import GpuRun
+from opwire_kernels.devices.cuda.gpu import GpuRun
 from opwire_kernels.engine import Engine
 from opwire_kernels.errors import RejectedError
 from opwire_kernels.tensors import FLOAT32, INT32, spec

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from opwire_kernels.algorithms import Options
-from opwire_kernels.devices import cpu as cpu_device
-from opwire_kernels.padding import cpu as cpu_padding
+from opwire_kernels.devices.cpu import device as cpu_device
+from opwire_kernels.ops.padding import cpu as cpu_padding
 from opwire_kernels.tensors import spec
 from tests.kernels.padding.cases import CASES, padded_shape
 from tests.kernels.slicing import assert_sliced, check_a_block_at_a_time

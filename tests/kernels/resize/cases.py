@@ -3,7 +3,7 @@ import itertools
 
 from opwire_kernels.layouts import LAYOUTS
 from opwire_kernels.operators import sample
-from opwire_kernels.resize.spec import DTYPES, GRADIENT_DTYPES, MODES
+from opwire_kernels.ops.resize.spec import DTYPES, GRADIENT_DTYPES, MODES
 from opwire_kernels.tensors import ALL_DTYPES, FLOAT16, FLOAT32, INT8, INT16, UINT8, UINT16
 from tests.support.cases import Case
 

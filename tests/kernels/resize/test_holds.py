@@ -3,12 +3,12 @@
 import pytest
 
 from opwire_kernels.algorithms import Options
-from opwire_kernels.devices.cpu import CpuRun
-from opwire_kernels.devices.gpu import GpuRun
+from opwire_kernels.devices.cpu.device import CpuRun
+from opwire_kernels.devices.cuda.gpu import GpuRun
 from opwire_kernels.devices.turns import SLICE_SECONDS, WORK_PER_BYTE
 from opwire_kernels.engine import Engine
 from opwire_kernels.operators import sample
-from opwire_kernels.resize import cuda_tables
+from opwire_kernels.ops.resize.cuda import tables
 from opwire_kernels.tensors import FLOAT16, FLOAT32, INT64, UINT8, spec
 from tests.kernels.resize.cases import call
 from tests.stress.counting_gpu import CountingGpu
@@ -107,7 +107,7 @@ def test_a_tight_workspace_does_not_multiply_launches(operator, size):
 
 @pytest.mark.parametrize("mode", ["nearest", "cubic"])
 def test_windows_through_the_cache_are_right(emulated, monkeypatch, mode):
-    monkeypatch.setattr(cuda_tables, "MAX_CACHED_BYTES", 4096)
+    monkeypatch.setattr(tables, "MAX_CACHED_BYTES", 4096)
     emulated.device.tables.clear()
     arguments = {"x": sample((2, 1, 100, 101), UINT8), "size": (203, 208), "mode": mode}
     emulated.check("resize", Options(workspace_limit=0), **arguments)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from opwire_kernels.layouts import LAYOUTS
 from opwire_kernels.operators import sample
-from opwire_kernels.resize.spec import DTYPES, GRADIENT_DTYPES
+from opwire_kernels.ops.resize.spec import DTYPES, GRADIENT_DTYPES
 from opwire_kernels.tensors import FLOAT32, FLOATS
 from tests.kernels.resize.cases import FILTERS, call, label
 

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 from opwire_kernels.algorithms import Target
-from opwire_kernels.resize import axes, cpu_tables, cuda_tables
-from opwire_kernels.resize.stages import Window
+from opwire_kernels.ops.resize import axes
+from opwire_kernels.ops.resize.cpu import tables
+from opwire_kernels.ops.resize.cuda import tables as cuda_tables
+from opwire_kernels.ops.resize.stages import Window
 from opwire_kernels.tensors import spec
 
 LONG, LONGER = 2**35 + 3, 3 * 2**34 + 7  # Their product is far beyond 64 bits.
@@ -51,7 +53,7 @@ def tabulate(backend, axis, window):
         if backend.name == "cpu":
             shapes = [(length, np.int64), (length, np.int32), (length * window.taps, np.float32)]
             table = [device.allocate(spec(*shape)) for shape in shapes]
-            firsts, counts, weights = cpu_tables.table_of(run, axis, window, table)
+            firsts, counts, weights = tables.table_of(run, axis, window, table)
             return firsts, counts, weights.reshape(length, -1)
         table = device.allocate(cuda_tables.table_spec(window))
         cuda_tables.tabulate(run, axis, window, table)

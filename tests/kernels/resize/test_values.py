@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from opwire_kernels.algorithms import Options
-from opwire_kernels.devices.gpu import GpuRun
+from opwire_kernels.devices.cuda.gpu import GpuRun
 from opwire_kernels.engine import Engine
 from opwire_kernels.operators import sample
-from opwire_kernels.resize import cuda_tables
+from opwire_kernels.ops.resize.cuda import tables
 from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, INT64, UINT8, UINT16
 from opwire_kernels.tolerance import EXACT, Tolerance
 from tests.kernels.resize.cases import FILTERS, call, label
@@ -175,7 +175,7 @@ def test_tables_made_in_windows_change_nothing(backend, monkeypatch, operator, m
     source = sample((1, 100, 2, 110, 4), FLOAT16)
     arguments = call(operator, source, (270, 260), mode=mode, layout="NHWCD4")
     roomy = list(backend.run_each(operator, **arguments))
-    monkeypatch.setattr(cuda_tables, "MAX_CACHED_BYTES", 0)
+    monkeypatch.setattr(tables, "MAX_CACHED_BYTES", 0)
     roomy_plans = [plan for plan, _ in backend.run_each(operator, **arguments)]
     monkeypatch.setattr(backend, "engine", Engine(backend.device, workspace_budget=0))
     tight = backend.run_each(operator, **arguments)
@@ -194,6 +194,6 @@ def test_launches_in_slices_change_nothing(emulated, monkeypatch, mode):
 
 @pytest.mark.parametrize("width", [512, 515])
 def test_nearest_in_windows_keeps_its_vectors_aligned(backend, monkeypatch, width):
-    monkeypatch.setattr(cuda_tables, "MAX_CACHED_BYTES", 0)
+    monkeypatch.setattr(tables, "MAX_CACHED_BYTES", 0)
     x = sample((1, 2, 3, 100), UINT8)
     backend.check("resize", Options(workspace_limit=5000), x=x, size=(5, width), mode="nearest")

@@ -1,0 +1,1 @@
+"""The CPU as a device, and what its kernels are written with."""

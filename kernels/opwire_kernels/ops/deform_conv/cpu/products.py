@@ -1,0 +1,70 @@
+"""Matrix products on the CPU, in steps that are short whatever the values are.
+
+A processor may take 200 times as long over denormal numbers. Blocks that are small enough for those
+would slow every other call, so a look at the operands decides between two sizes. The clock cannot
+decide, since the size of the blocks changes how sums are rounded.
+"""
+
+import math
+from collections.abc import Generator
+
+import numpy as np
+
+from opwire_kernels.devices.cpu.device import Steps
+from opwire_kernels.devices.cpu.jit import kernel
+from opwire_kernels.ops.deform_conv.blocks import Sizes, blocks
+from opwire_kernels.tensors import Array
+
+_SMALL_BLOCK, _LARGE_BLOCK = 1 << 23, 1 << 29
+_SCANNED_AT_ONCE = 1 << 22
+_LEAST_NORMAL = 2.0**-126
+# Every bit of a product that is at least this large lies above _LEAST_NORMAL, so no sum of such
+# products is denormal either.
+_LEAST_SAFE_PRODUCT = 2.0**-78
+
+
+class Operand:
+    """Matrices, as [batch, rows, columns]: a dense array, or its transpose."""
+
+    def __init__(self, matrices: Array) -> None:
+        self.matrices = matrices
+        self._least: float | None = None
+
+    def least(self) -> Generator[None, None, float]:
+        """The least magnitude but 0. It is found once, so the values must not change."""
+        if self._least is None:
+            bits, least = self.matrices.ravel("K").view(np.uint32), math.inf
+            for first in range(0, bits.size, _SCANNED_AT_ONCE):
+                least = min(least, _least_magnitude(bits[first : first + _SCANNED_AT_ONCE]))
+                yield
+            self._least = least
+        return self._least
+
+
+@kernel
+def _least_magnitude(bits: Array) -> float:
+    """Without their signs, the bits of floats order as their magnitudes do."""
+    below = np.uint32(0x7F7FFFFF)  # The bits of infinity, less one.
+    for i in range(bits.size):  # Taking one away makes 0 the largest.
+        below = min(below, np.uint32(np.uint32(bits[i] & 0x7FFFFFFF) - np.uint32(1)))
+    return float(np.uint32(below + 1).view(np.float32))
+
+
+def multiply(a: Operand, b: Operand, out: Array) -> Steps:
+    """out = a @ b"""
+    whole, most_cost = Sizes(*out.shape, a.matrices.shape[2]), _SMALL_BLOCK  # type: ignore[call-arg]
+    # A thin product mostly moves its operands, so a look at them would cost more than it saves.
+    if most_cost < whole.cost < 4 * math.prod(whole):
+        least_a = yield from a.least()
+        least_b = yield from b.least()
+        if min(least_a, least_b) >= _LEAST_NORMAL and least_a * least_b >= _LEAST_SAFE_PRODUCT:
+            most_cost = _LARGE_BLOCK
+    for batch, m, n, k in blocks(whole, most_cost):
+        # NumPy takes a slow path for a matrix product whose inner length is 1.
+        product = np.multiply if k.stop - k.start == 1 else np.matmul
+        factors = a.matrices[batch, m, k], b.matrices[batch, k, n]
+        if k.start == 0:
+            product(*factors, out=out[batch, m, n])
+        else:  # Only the longest side is cut, so the temporary has a few MiB at most.
+            out[batch, m, n] += product(*factors)
+        yield
