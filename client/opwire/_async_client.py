@@ -10,6 +10,7 @@ from typing import Any, Self, TypeAlias, TypeVar, overload
 
 from numpy.typing import ArrayLike
 
+from opwire import _calls as calls
 from opwire._base_client import BaseClient
 from opwire._errors import DeadlineExceeded
 from opwire._graph import Keep, Operand, Recorder, Step, Value, keep_array
@@ -66,7 +67,9 @@ class AsyncGraph(Recorder):
 
     async def plan(self, values: Value | Keep | Sequence[Operand | Keep]) -> Plan:
         """Checks what `run` would do. Nothing runs or is uploaded."""
-        return await _on_thread(self._options, self._connection.plan, self._wanted(values)[0])
+        return await _on_thread(
+            self._options, calls.plan, self._connection, self._wanted(values)[0]
+        )
 
 
 class AsyncClient(
@@ -76,7 +79,7 @@ class AsyncClient(
     """`Client` with awaitable methods. Cancelling a task cancels its call."""
 
     async def info(self) -> Info:
-        return await _on_thread(self._options, self._connection.info)
+        return await _on_thread(self._options, calls.info, self._connection)
 
     async def put(self, array: ArrayLike) -> AsyncRemoteTensor:
         """Uploads an array, to use it in many calls."""
@@ -107,7 +110,7 @@ class AsyncClient(
 
 
 async def _run(connection: Connection, options: Options, wanted: Sequence[Any]) -> list[Any]:
-    return await _on_thread(options, connection.run, wanted, options, AsyncRemoteTensor)
+    return await _on_thread(options, calls.run, connection, wanted, options, AsyncRemoteTensor)
 
 
 async def _on_thread(options: Options, call: Callable[..., _Result], *arguments: Any) -> _Result:

@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from opwire import _calls as calls
 from opwire._errors import Error, Unavailable
 from opwire._options import Options
 from opwire._transport.attempts import Attempts
@@ -36,7 +37,7 @@ def _report(flags: argparse.Namespace) -> str:
     try:
         if not connection.is_ready(attempts):
             raise Unavailable(f"the server at {connection.endpoint.target} is not ready")
-        return str(connection.info(attempts)) if flags.command == "status" else "ready"
+        return str(calls.info(attempts, connection)) if flags.command == "status" else "ready"
     finally:
         connection.close()
 

@@ -5,6 +5,7 @@ from typing import Any, Self, overload
 
 from numpy.typing import ArrayLike
 
+from opwire import _calls as calls
 from opwire._base_client import BaseClient
 from opwire._graph import Keep, Operand, Recorder, Step, Value, keep_array
 from opwire._operators import Operators
@@ -54,14 +55,16 @@ class Graph(Recorder):
 
     def plan(self, values: Value | Keep | Sequence[Operand | Keep]) -> Plan:
         """Checks what `run` would do. Nothing runs or is uploaded."""
-        return self._connection.plan(Attempts(self._options.timeout), self._wanted(values)[0])
+        return calls.plan(
+            Attempts(self._options.timeout), self._connection, self._wanted(values)[0]
+        )
 
 
 class Client(BaseClient, Operators[ArrayLike | Remote, Array, tuple[Array, Array, Array]]):
     """Runs operators on a server. Safe across threads and after `fork`."""
 
     def info(self) -> Info:
-        return self._connection.info(Attempts(self._options.timeout))
+        return calls.info(Attempts(self._options.timeout), self._connection)
 
     def put(self, array: ArrayLike) -> RemoteTensor:
         """Uploads an array, to use it in many calls."""
@@ -90,4 +93,4 @@ class Client(BaseClient, Operators[ArrayLike | Remote, Array, tuple[Array, Array
 
 
 def _run(connection: Connection, options: Options, wanted: Sequence[Any]) -> list[Any]:
-    return connection.run(Attempts(options.timeout), wanted, options, RemoteTensor)
+    return calls.run(Attempts(options.timeout), connection, wanted, options, RemoteTensor)

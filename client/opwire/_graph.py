@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Set, ValuesView
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -13,10 +13,8 @@ from opwire._errors import InvalidArgument
 from opwire._operators import Operators
 from opwire._options import Options
 from opwire._remote import Remote
+from opwire._transport.connection import Connection
 from opwire._wire import messages, parameters
-
-if TYPE_CHECKING:
-    from opwire._transport.connection import Connection
 
 
 @dataclass(eq=False, repr=False, slots=True)

@@ -3,12 +3,11 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypedDict
 
 from opwire._errors import InvalidArgument
+from opwire._transport.request import Progress
 from opwire._wire import messages, parameters
-
-Progress: TypeAlias = Callable[[int, int], object]
 
 
 class OptionChanges(TypedDict, total=False):

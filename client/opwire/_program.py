@@ -1,7 +1,6 @@
 """Turns the values that a caller wants into the program that computes them."""
 
 import collections
-import dataclasses
 import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, Self, TypeAlias
@@ -12,6 +11,7 @@ from opwire._errors import InvalidArgument, NotFound, ResourceExhausted
 from opwire._graph import Keep, Step, Value
 from opwire._remote import Remote
 from opwire._result_sizes import result_bytes
+from opwire._transport.request import Request, ResultSize
 from opwire._wire import framing, messages, tensors
 from opwire._wire.tensors import Array
 
@@ -27,25 +27,16 @@ _Result: TypeAlias = tuple[str, bool]  # Name, and whether it is kept.
 _Node: TypeAlias = tuple[bytes, int, bool, tuple[tuple[str, str], ...], int]
 
 
-@dataclasses.dataclass
-class ResultSize:
-    """Of the results that travel back. Calls that share a remembered program share this too."""
-
-    nbytes: int | None  # None until a server has said, if the client cannot work it out.
-
-
-class Program:
+class Program(Request):
     """Has only the nodes that the wanted values need, and each input once.
 
     Its remote tensors stay on the server until its `with` block ends, even if they are freed.
     """
 
     def __init__(self, wanted: Sequence[Any]) -> None:
-        self.arrays: list[Array] = []
-        self.input_bytes = 0
-        self.remotes: list[Remote] = []
+        super().__init__()
+        self._handles: dict[str, str] = {}  # By the input's name.
         self._claims: list[object] = []
-        self.keeps = False
         self._inputs: list[_Input] = []
         self._input_names: dict[Hashable, str] = {}
 
@@ -71,10 +62,10 @@ class Program:
         short = len(self._inputs) + len(nodes) + len(results) <= _MAX_REMEMBERED_PARTS
         encode = _encode_remembered if short else _encode
         serialized, self.result_size = encode(tuple(self._inputs), nodes, tuple(results))
-        self.request = messages.ExecuteRequest.FromString(serialized)
-        for remote in self.remotes:
-            self.request.handles[self._input_names[remote._handle]] = remote._handle
-        size = self.request.ByteSize() if self.remotes else len(serialized)
+        self.message = messages.ExecuteRequest.FromString(serialized)
+        for name, handle in self._handles.items():
+            self.message.handles[name] = handle
+        size = self.message.ByteSize() if self._handles else len(serialized)
         if size > framing.MAX_PROGRAM_BYTES:
             raise ResourceExhausted(
                 f"a program of {len(nodes)} nodes takes "
@@ -102,7 +93,8 @@ class Program:
             raise NotFound(f"{role} is a remote tensor that was freed, or whose client was closed")
         if remote._handle not in self._input_names:
             self._add_input(remote._handle, remote._dtype_code, remote.shape)
-            self.remotes.append(remote)
+            self._handles[self._input_names[remote._handle]] = remote._handle
+            self.leases.append(remote._lease)
         return self._input_names[remote._handle]
 
     def _array_name(self, array: Array) -> str:

@@ -6,17 +6,15 @@ import contextlib
 import math
 import sys
 import weakref
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from opwire._errors import Error
+from opwire._options import Options
 from opwire._transport.attempts import Attempts
+from opwire._transport.connection import Connection
+from opwire._transport.leases import Lease
 from opwire._wire import messages
 from opwire._wire.tensors import DType, dtype_from_code
-
-if TYPE_CHECKING:
-    from opwire._options import Options
-    from opwire._transport.connection import Connection
-    from opwire._transport.leases import Lease
 
 
 class _Claim:

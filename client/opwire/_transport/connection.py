@@ -8,21 +8,18 @@ import os
 import secrets
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 from google.protobuf.message import Message
 
 from opwire._errors import Error, NotFound, Unavailable, Unsent
-from opwire._options import Options, Progress
-from opwire._program import Program
-from opwire._remote import Remote
-from opwire._reports import Info, Plan, read_info, read_plan
 from opwire._transport import exchange
 from opwire._transport.attempts import Attempts
 from opwire._transport.channels import Channels, Stub
 from opwire._transport.endpoint import Endpoint
 from opwire._transport.leases import Lease, Leases
+from opwire._transport.request import Progress, Request
 from opwire._transport.threads import off_main_thread
 from opwire._wire import messages
 from opwire._wire.status import Reason
@@ -69,38 +66,39 @@ class Connection:
         health = messages.HealthCheckResponse
         return health.FromString(off_main_thread(check, attempts.cancel)).status == health.SERVING
 
-    def info(self, attempts: Attempts) -> Info:
+    def info(self, attempts: Attempts) -> messages.GetInfoResponse:
         self.flush_releases(attempts)
-        request = messages.GetInfoRequest()
-        ask = functools.partial(self._ask, attempts, "GetInfo", request, messages.GetInfoResponse)
-        return read_info(off_main_thread(ask, attempts.cancel))
+        question = messages.GetInfoRequest()
+        ask = functools.partial(self._ask, attempts, "GetInfo", question, messages.GetInfoResponse)
+        return off_main_thread(ask, attempts.cancel)
 
-    def plan(self, attempts: Attempts, wanted: Sequence[Any]) -> Plan:
-        with Program(wanted) as program:
-            planned = program.request
-        request = messages.PlanRequest(program=planned.program, stored_inputs=list(planned.handles))
-        ask = functools.partial(self._ask, attempts, "Plan", request, messages.PlanResponse)
-        return read_plan(off_main_thread(ask, attempts.cancel))
+    def plan(self, attempts: Attempts, call: messages.ExecuteRequest) -> messages.PlanResponse:
+        question = messages.PlanRequest(program=call.program, stored_inputs=list(call.handles))
+        ask = functools.partial(self._ask, attempts, "Plan", question, messages.PlanResponse)
+        return off_main_thread(ask, attempts.cancel)
 
     def run(
-        self, attempts: Attempts, wanted: Sequence[Any], options: Options, remote: type[Remote]
+        self,
+        attempts: Attempts,
+        request: Request,
+        progress: Progress | None,
+        new_remote: Callable[[Lease, messages.Output], object],
     ) -> list[Any]:
-        """An array for each wanted value, or a `remote` for each that is kept."""
+        """Each result is an array, or what `new_remote` makes if the server keeps it."""
 
         def results() -> list[Any]:
-            lease, (outputs, arrays) = self._execute(attempts, program, options.progress)
+            lease, (outputs, arrays) = self._execute(attempts, request, progress)
             fetched = iter(arrays)
             return [
-                remote(self, options, lease, output) if lease and output.handle else next(fetched)
+                new_remote(lease, output) if lease and output.handle else next(fetched)
                 for output in outputs
             ]
 
-        with Program(wanted) as program:  # Here, since an input may be tied to its thread.
-            try:
-                return off_main_thread(results, attempts.cancel)
-            except exchange.CallbackError as carrier:
-                raised = carrier.raised
-            raise raised.pop()
+        try:
+            return off_main_thread(results, attempts.cancel)
+        except exchange.CallbackError as carrier:
+            raised = carrier.raised
+        raise raised.pop()
 
     def _link(self) -> _Link:
         if self.closed:
@@ -128,25 +126,23 @@ class Connection:
                     raise
 
     def _execute(
-        self, attempts: Attempts, program: Program, progress: Progress | None
+        self, attempts: Attempts, request: Request, progress: Progress | None
     ) -> tuple[Lease | None, exchange.Outcome]:
-        holder = _holder(program.remotes) if self.endpoint.balanced else None
+        holder = _holder(request.leases) if self.endpoint.balanced else None
         while True:
             channels, leases = self._link()
             replica, lease = holder, None
             try:
-                if program.keeps:
-                    lease = (
-                        leases.on(holder, attempts) if program.remotes else leases.home(attempts)
-                    )
+                if request.keeps:
+                    lease = leases.on(holder, attempts) if request.leases else leases.home(attempts)
                     replica = lease.replica
-                outcome = self._attempt(attempts, channels.stub(replica), program, lease, progress)
+                outcome = self._attempt(attempts, channels.stub(replica), request, lease, progress)
                 self._reached = True
                 return lease, outcome
             except Error as error:
                 if self.endpoint.balanced:
                     _explain_routing(error, replica)
-                if program.remotes and error.reason == Reason.NOT_READY.name:
+                if request.leases and error.reason == Reason.NOT_READY.name:
                     leases.leave(replica)
                     raise  # Its tensors end with the process, so there is nothing to wait for.
                 if lease and error.reason == Reason.UNKNOWN_LEASE.name:
@@ -156,7 +152,7 @@ class Connection:
                 full = error.reason in _STORAGE_LIMITS
                 if full and attempts.once("flush") and leases.flush(attempts):
                     continue
-                if not self._recover(attempts, error, replica, stateless=not program.remotes):
+                if not self._recover(attempts, error, replica, stateless=not request.leases):
                     raise
 
     def _recover(
@@ -184,26 +180,26 @@ class Connection:
         self,
         attempts: Attempts,
         stub: Stub,
-        program: Program,
+        request: Request,
         lease: Lease | None,
         progress: Progress | None,
     ) -> exchange.Outcome:
         if lease is None:
-            return exchange.run(attempts, stub, program, progress)
-        program.request.lease = lease.id
-        program.request.request_id = secrets.token_hex(16)
+            return exchange.run(attempts, stub, request, progress)
+        request.message.lease = lease.id
+        request.message.request_id = secrets.token_hex(16)
         try:
-            return exchange.run(attempts, stub, program, progress)
+            return exchange.run(attempts, stub, request, progress)
         except BaseException as failure:
             # Unless the server itself failed the call, it may have kept results that never came.
             if not (isinstance(failure, Error) and failure.reason):
-                lease.abandon(program.request.request_id)
+                lease.abandon(request.message.request_id)
             raise
 
 
-def _holder(remotes: Sequence[Remote]) -> str | None:
-    """The replica that holds all of these tensors."""
-    replicas = {remote._lease.replica for remote in remotes if remote._lease.replica}
+def _holder(leases: Sequence[Lease]) -> str | None:
+    """The replica that holds all of these leases."""
+    replicas = {lease.replica for lease in leases if lease.replica}
     if len(replicas) > 1:
         raise NotFound(
             f"the call's remote tensors are on different replicas ({', '.join(sorted(replicas))}), "

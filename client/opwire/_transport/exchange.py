@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from opwire._errors import Error, Internal
-from opwire._options import Progress
-from opwire._program import Program
 from opwire._transport.attempts import Attempts
 from opwire._transport.channels import Stub
+from opwire._transport.request import Progress, Request
 from opwire._wire import framing, messages, tensors
 from opwire._wire.status import Reason
 from opwire._wire.tensors import Array, DType
@@ -28,20 +27,20 @@ class CallbackError(Exception):
         self.raised = [raised]  # The receiver takes it out, which leaves no cycle.
 
 
-def run(attempts: Attempts, stub: Stub, program: Program, progress: Progress | None) -> Outcome:
-    returned = program.result_size.nbytes
-    if returned is not None and max(program.input_bytes, returned) <= framing.MAX_INLINE_BYTES:
+def run(attempts: Attempts, stub: Stub, request: Request, progress: Progress | None) -> Outcome:
+    returned = request.result_size.nbytes
+    if returned is not None and max(request.input_bytes, returned) <= framing.MAX_INLINE_BYTES:
         try:
-            return unary(attempts, stub, program, progress)
+            return unary(attempts, stub, request, progress)
         except Error as error:
             if error.reason != Reason.RESULT_NEEDS_STREAM.name:
                 raise
-    return streamed(attempts, stub, program, progress)
+    return streamed(attempts, stub, request, progress)
 
 
-def unary(attempts: Attempts, stub: Stub, program: Program, progress: Progress | None) -> Outcome:
-    request = framing.pack(program.request, map(tensors.wire_bytes, program.arrays))
-    reply = attempts.unary(stub, _EXECUTE, request)
+def unary(attempts: Attempts, stub: Stub, request: Request, progress: Progress | None) -> Outcome:
+    packed = framing.pack(request.message, map(tensors.wire_bytes, request.arrays))
+    reply = attempts.unary(stub, _EXECUTE, packed)
     response, payloads = _read_reply(reply)
     try:
         arrays = [
@@ -51,7 +50,7 @@ def unary(attempts: Attempts, stub: Stub, program: Program, progress: Progress |
     except ValueError as error:
         raise Internal(_MISMATCH) from error
     if progress is not None:
-        meter = _Meter(progress, program.input_bytes + sum(map(len, payloads)))
+        meter = _Meter(progress, request.input_bytes + sum(map(len, payloads)))
         meter.add(meter.total)
     return response.outputs, arrays
 
@@ -64,18 +63,18 @@ def _read_reply(reply: bytes) -> tuple[messages.ExecuteResponse, Sequence[bytes 
 
 
 def streamed(
-    attempts: Attempts, stub: Stub, program: Program, progress: Progress | None
+    attempts: Attempts, stub: Stub, request: Request, progress: Progress | None
 ) -> Outcome:
-    upload = _Upload(program)
+    upload = _Upload(request)
     try:
         with attempts.stream(stub, upload.messages()) as replies:
             go_ahead = _next_part(replies, "go_ahead").go_ahead
-            program.result_size.nbytes = go_ahead.result_bytes
-            total = program.input_bytes + go_ahead.result_bytes
+            request.result_size.nbytes = go_ahead.result_bytes
+            total = request.input_bytes + go_ahead.result_bytes
             upload.start(_Meter(progress, total), replies.cancel)
             response = _next_part(replies, "header").header
             arrays = [np.empty(shape, dtype) for shape, dtype in _returned(response)]
-            upload.meter.correct_total(program.input_bytes + sum(each.nbytes for each in arrays))
+            upload.meter.correct_total(request.input_bytes + sum(each.nbytes for each in arrays))
             _fill(arrays, _chunks(replies), upload.meter)
             return response.outputs, arrays
     except Exception:
@@ -112,11 +111,11 @@ class _Meter:
 class _Upload:
     """The request stream. It holds back its chunks until the server's go-ahead."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, request: Request) -> None:
         self.meter = _Meter(None, 0)
         self.failures: list[Exception] = []  # gRPC would log one, and report "unknown".
         self._cancel: Callable[[], object] = lambda: None
-        self._program = program
+        self._request = request
         self._decided = threading.Event()
         self._stopped = False
 
@@ -130,11 +129,11 @@ class _Upload:
         self._decided.set()
 
     def messages(self) -> Iterator[bytes]:
-        yield messages.ExecuteStreamRequest(header=self._program.request).SerializeToString()
-        if self._program.input_bytes:
+        yield messages.ExecuteStreamRequest(header=self._request.message).SerializeToString()
+        if self._request.input_bytes:
             self._decided.wait()
         try:
-            for array in self._program.arrays:
+            for array in self._request.arrays:
                 for chunk in tensors.chunks(array):
                     if self._stopped:
                         return

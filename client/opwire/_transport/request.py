@@ -1,0 +1,31 @@
+"""What the transport is given to send."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TypeAlias
+
+from opwire._transport.leases import Lease
+from opwire._wire import messages
+from opwire._wire.tensors import Array
+
+Progress: TypeAlias = Callable[[int, int], object]
+
+
+@dataclasses.dataclass
+class ResultSize:
+    """Of the results that travel back. Calls that repeat a program share one of these."""
+
+    nbytes: int | None  # None until a server has said, if the client cannot work it out.
+
+
+class Request:
+    """A program, with the data of its inputs."""
+
+    message: messages.ExecuteRequest  # Without the data.
+    result_size: ResultSize
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self.input_bytes = 0
+        self.leases: list[Lease] = []  # Of the remote tensors among its inputs.
+        self.keeps = False  # Whether a result is to become a remote tensor.
