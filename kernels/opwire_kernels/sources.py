@@ -7,9 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import opwire_kernels
-
-SOURCE_ROOT = Path(opwire_kernels.__file__).parent
+SOURCE_ROOT = Path(__file__).parent
 
 # Parsing would slow every start, and a false match only adds a file.
 _IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*\)|.*)", re.MULTILINE)
@@ -56,7 +54,7 @@ def _module_files(module: str, importer: Path) -> list[Path]:
         package = ".".join(importer.parent.relative_to(SOURCE_ROOT.parent).parts)
         module = importlib.util.resolve_name(module, package)
     top, *parts = module.split(".")
-    if top != opwire_kernels.__name__:
+    if top != __package__:
         return []
     stem = SOURCE_ROOT.joinpath(*parts)
     return [file for file in (stem.with_suffix(".py"), stem / "__init__.py") if file.is_file()]

@@ -24,6 +24,13 @@ class CallError(Exception):
         self.reason = reason
 
 
+def cannot_listen(address: object, flag: str, error: Exception) -> StartError:
+    why = getattr(error, "strerror", None) or error
+    return StartError(
+        f"cannot listen on {address}: {why}. Stop whatever holds the port, or change {flag}"
+    )
+
+
 def malformed(message: str) -> CallError:
     return CallError(Reason.MALFORMED_REQUEST, message)
 

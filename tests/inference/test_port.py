@@ -1,6 +1,7 @@
 """Who may use --inference-listen, and how much."""
 
 import asyncio
+import contextlib
 import hashlib
 import threading
 import types
@@ -11,17 +12,17 @@ import pytest
 
 from opwire._wire.status import error_info
 from opwire_server._config.settings import read_settings
-from opwire_server._errors import CallError
 from opwire_server._frontend.inference.messages import SERVICE
-from opwire_server._frontend.inference.slots import MAX_CALLS, SLOTS, Slots
 from opwire_server._server import Server
 from tests.cluster.certificates import Certificates
 from tests.inference.raw_client import RawClient, request_for, serialize
 from tests.support.servers import new_device, running, wait_until
 from tests.tenancy.scraping import Scrape
-from tests.tenancy.wire import Wire
+from tests.tenancy.team import replace_file, tenants_file, token
+from tests.tenancy.wire import Wire, echo
 
 Code = grpc.StatusCode
+SLOTS = 8  # Messages of the largest size that fit --host-memory-limit.
 PORT = {"inference_listen": "127.0.0.1:0"}
 MIB = 1 << 20
 
@@ -136,7 +137,7 @@ def test_what_protobuf_would_have_to_decode_is_limited(raw):
 
 
 def test_a_tenant_that_fills_its_share_holds_up_nobody_else(tenants, held_request):
-    share = MAX_CALLS // 2
+    share = SLOTS // 2 + 129  # Those that are read, and 1 MiB each for those that wait.
     with (
         running(tenants=tenants, stall_limit=600, wait_limit=600, **PORT) as server,
         RawClient(server, "small") as busy,
@@ -193,11 +194,11 @@ def has_stalled(server, tenant, size):
 
 
 def test_a_reply_that_is_never_read_loses_its_slot_and_counts_against_its_tenant(tenants):
-    limits = {"stall_limit": 2, "host_memory_limit": "20MiB"}
+    limits = {"stall_limit": 2, "host_memory_limit": "32MiB"}
     with running(tenants=tenants, **limits, **PORT) as server:
-        wire, unread = unread_calls(server, "large", SLOTS // 2, 3 * MIB)
+        wire, unread = unread_calls(server, "large", SLOTS // 2 + 2, 3 * MIB)
         with wire, RawClient(server, "large") as same, RawClient(server, "small") as other:
-            wait_until(lambda: has_stalled(server, "large", 12 * MIB))
+            wait_until(lambda: has_stalled(server, "large", 18 * MIB))
             assert "unread replies" in same.start("ModelInfer", padding(1)).details()
             assert other.start("ModelInfer", padding(1)).code() == Code.OK
             assert {stream.outcome() for stream in unread} == {"STALLED"}
@@ -205,25 +206,26 @@ def test_a_reply_that_is_never_read_loses_its_slot_and_counts_against_its_tenant
             assert same.start("ModelInfer", padding(1)).code() == Code.OK
 
 
-def test_replies_that_are_never_read_still_count_as_their_tenants_calls(tenants, monkeypatch):
-    monkeypatch.setattr("opwire_server._frontend.inference.slots.MAX_CALLS", 4)
-    with running(tenants=tenants, stall_limit=2, **PORT) as server:
-        wire, _ = unread_calls(server, "large", 2, MIB)
-        with wire, RawClient(server, "large") as same:
-            wait_until(lambda: has_stalled(server, "large", 2 * MIB))
-            assert "calls at once" in same.start("ModelInfer", padding(1)).details()
+def test_both_ports_draw_on_one_account_of_host_memory(held_request):
+    with running(stall_limit=600, **PORT) as server, RawClient(server) as client:
+        client.start_with("ModelInfer", held_request())
+        wait_until(lambda: server.pipeline.host_memory.reserved == 32 * MIB)
+        with Wire(server) as wire:
+            stream = wire.start(echo(MIB)).go_ahead()
+            assert server.pipeline.host_memory.reserved == 34 * MIB
+            stream.call.cancel()
+        held_request.release()
+        wait_until(lambda: not server.pipeline.host_memory.reserved)
 
 
-def test_all_tenants_together_have_only_so_many_slots():
-    async def call(slots, tenant):
-        async with slots.held(tenant):
-            await asyncio.Event().wait()
-
-    async def crowd():
-        slots = Slots(wait_limit=0.05)
-        calls = [asyncio.create_task(call(slots, str(n))) for n in range(MAX_CALLS + 1)]
-        return await asyncio.gather(*calls[SLOTS:], return_exceptions=True)
-
-    *waited, turned_away = asyncio.run(crowd())
-    assert all(isinstance(error, CallError) and "waited" in str(error) for error in waited)
-    assert f"takes {MAX_CALLS} calls at once" in str(turned_away)
+def test_all_tenants_together_have_only_so_much_room(held_request, tmp_path):
+    names = "abc"
+    file = replace_file(tmp_path / "tenants", tenants_file(**dict.fromkeys(names, "")))
+    with running(tenants=file, stall_limit=600, wait_limit=0.2, **PORT) as server:
+        with contextlib.ExitStack() as stack:
+            *busy, late = (stack.enter_context(RawClient(server, token(name))) for name in names)
+            held = [each.start_with("ModelInfer", held_request()) for each in busy * (SLOTS // 2)]
+            wait_until(lambda: server.pipeline.host_memory.reserved == 256 * MIB)
+            assert "waited 0.2 s" in late.start("ModelInfer", padding(1)).details()
+            held_request.release()
+            assert {call.code() for call in held} == {Code.OK}

@@ -47,7 +47,11 @@ class Lab:
     def assert_nothing_held(self):
         for name in ("ann", "bob", "cat"):
             self.wait_for(name, calls=0, running=0, waiting=0, used=0, host_reserved=0, buffered=0)
-        assert (self.ledger.stored, self.ledger.reserved, self.ledger.host_reserved) == (0, 0, 0)
+        assert (
+            self.ledger.stored,
+            self.ledger.reserved,
+            self.server.pipeline.host_memory.reserved,
+        ) == (0, 0, 0)
         wait_until(lambda: not self.device.live_tensors)
 
 

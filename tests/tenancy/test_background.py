@@ -29,7 +29,8 @@ from tests.tenancy.wire import MIB, Wire, chunk, echo, outcome
 # A server with one thing replaced by one that blocks for ever, or raises.
 BROKEN_SERVER = """
 import runpy, threading
-from opwire_server import _launcher, _pipeline
+from opwire_server._pipeline import pipeline as _pipeline
+from opwire_server._scheduling import launcher as _launcher
 {}
 runpy.run_module("tests.support.quick_server")
 """

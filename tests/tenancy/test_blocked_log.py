@@ -18,14 +18,15 @@ DROPPED = "opwire_dropped_log_lines_total"
 # Its backlog is small, and each AcquireLease writes past `logging`, as gRPC's core does.
 SERVER = """
 import contextlib, os, runpy
-from opwire_server import _pipeline, _stderr
+from opwire_server._pipeline.pipeline import Pipeline
+from opwire_server._telemetry import stderr
 
 def write_directly(pipeline):
     with contextlib.suppress(OSError):
         os.write(2, b"from a library\\n")
 
-_stderr._BACKLOG_BYTES = 10_000
-_pipeline.Pipeline.check_open = write_directly
+stderr._BACKLOG_BYTES = 10_000
+Pipeline.check_open = write_directly
 runpy.run_module("tests.support.quick_server")
 """
 

@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 
 from opwire_server._config.values import Address
-from opwire_server._errors import StartError
+from opwire_server._errors import cannot_listen
 
 # Only a backstop, since it counts idle streams too. Admission is what limits work.
 _MAX_CONCURRENT_RPCS = 4096
@@ -27,12 +27,12 @@ _OPTIONS = {
 }
 
 
-def new_server(
-    interceptors: Sequence[Any], max_message_bytes: int, max_rpcs: int = _MAX_CONCURRENT_RPCS
-) -> grpc.aio.Server:
+def new_server(interceptors: Sequence[Any], max_message_bytes: int) -> grpc.aio.Server:
     options = {**_OPTIONS, "grpc.max_receive_message_length": max_message_bytes}
     return grpc.aio.server(
-        interceptors=interceptors, options=list(options.items()), maximum_concurrent_rpcs=max_rpcs
+        interceptors=interceptors,
+        options=list(options.items()),
+        maximum_concurrent_rpcs=_MAX_CONCURRENT_RPCS,
     )
 
 
@@ -47,13 +47,6 @@ def bind(
         return Address(address.host, server.add_secure_port(str(address), credentials))
     except (OSError, RuntimeError) as error:
         raise cannot_listen(address, flag, error) from error
-
-
-def cannot_listen(address: Address, flag: str, error: Exception) -> StartError:
-    why = getattr(error, "strerror", None) or error
-    return StartError(
-        f"cannot listen on {address}: {why}. Stop whatever holds the port, or change {flag}"
-    )
 
 
 def _check_free(address: Address) -> None:

@@ -43,9 +43,9 @@ class Rpcs:
         async def handle(request: Any, context: Any) -> Any:
             remaining = context.time_remaining()
             call = Call(method, None if remaining is None else time.monotonic() + remaining)
-            when_rpc_ends(lambda: call.buffer(0))
             try:
                 self._pipeline.begin(call, self._access.identify(context))
+                when_rpc_ends(lambda: call.host.hold(0))
                 return await body(call, request, context)
             except asyncio.CancelledError:
                 expired = call.deadline is not None and time.monotonic() >= call.deadline

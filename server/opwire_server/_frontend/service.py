@@ -14,6 +14,7 @@ from opwire_server._errors import CallError
 from opwire_server._frontend.rpc import Body, Rpcs
 from opwire_server._frontend.stream import execute_stream
 from opwire_server._pipeline.calls import Call
+from opwire_server._pipeline.carriers import OneMessage
 from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._planning import requests
 
@@ -81,8 +82,9 @@ class Service:
 
     async def _execute(self, call: Call, serialized: bytes, context: Any) -> bytes:
         request, data = requests.parse_with_data(messages.ExecuteRequest, serialized)
-        limit = self._pipeline.limits.unary_result_bytes
-        return framing.pack(*await self._pipeline.execute(call, request, data, limit))
+        carrier = OneMessage(data, self._pipeline.limits.unary_result_bytes)
+        await self._pipeline.execute(call, request, carrier)
+        return framing.pack(*carrier.reply)
 
     async def _execute_stream(self, call: Call, unused_iterator: Any, context: Any) -> None:
         await execute_stream(self._pipeline, call, context)

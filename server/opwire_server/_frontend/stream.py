@@ -10,6 +10,7 @@ from opwire._wire import framing, messages
 from opwire._wire.status import Reason
 from opwire_server._errors import CallError, malformed
 from opwire_server._pipeline.calls import Call
+from opwire_server._pipeline.carriers import Carrier
 from opwire_server._pipeline.execution import Execution
 from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._planning import requests
@@ -23,31 +24,10 @@ _BUFFERED_BYTES = 2 * framing.CHUNK_BYTES  # A chunk in our hands, and one in gR
 async def execute_stream(pipeline: Pipeline, call: Call, context: Any) -> None:
     pipeline.check_load(call)
     stream = _Stream(context, call, pipeline.settings.stall_limit)
-    request = await stream.read_header()
-    data = [memoryview(payload) for payload in request.data]
-    call.buffer(sum(map(len, data)))
-    with await pipeline.prepare(call, request) as execution:
-        plan = execution.plan
-        if data:
-            execution.check_data(data)
-        expects_chunks = not data and plan.upload_bytes > 0
-        host_memory = min(_BUFFERED_BYTES, plan.upload_bytes + plan.download_bytes)
-        if not execution.apply(host_memory + 2 * sum(map(len, data))):
-            await stream.wait_quietly(execution, expects_chunks=expects_chunks)
-        go_ahead = messages.GoAhead(result_bytes=plan.download_bytes)
-        await stream.write(_Response(go_ahead=go_ahead).SerializeToString())
-        if not data:
-            await execution.receive(stream.read_chunk)
-        if await stream.read_chunk() is not None:
-            raise malformed(f"{plan.subject} got more than the {plan.upload_bytes} bytes declared")
-        await execution.run(data)
-        await stream.write(_Response(header=execution.describe_results()).SerializeToString())
-        async for chunk in execution.result_chunks():
-            await stream.write(framing.pack(None, [chunk]))
-        execution.keep_results()
+    await pipeline.execute(call, await stream.read_header(), stream)
 
 
-class _Stream:
+class _Stream(Carrier):
     """Ends a call whose client takes over `stall_limit` seconds to move a chunk's worth."""
 
     def __init__(self, context: Any, call: Call, stall_limit: float) -> None:
@@ -62,29 +42,19 @@ class _Stream:
         part, chunks = await self._read() or (messages.ExecuteStreamRequest(), [])
         if chunks or not part.HasField("header"):
             raise malformed("the stream's first message must be a header")
+        self.data = [memoryview(payload) for payload in part.header.data]
         return part.header
 
-    async def read_chunk(self) -> memoryview | None:
-        """None at the end of the stream, which is also how a killed client looks."""
-        received = await self._read()
-        if received is None:
-            return None
-        part, chunks = received
-        if part.HasField("header") or len(chunks) != 1 or not chunks[0]:
-            raise malformed("after the header, every message must be a chunk of 1 byte or more")
-        return chunks[0]
+    def accept(self, execution: Execution) -> int:
+        plan = execution.plan
+        if self.data:
+            execution.check_data(self.data)
+        in_header = 2 * sum(map(len, self.data))  # In the message, and as our copy.
+        return in_header + min(_BUFFERED_BYTES, plan.upload_bytes + plan.download_bytes)
 
-    async def write(self, message: bytes) -> None:
-        try:
-            await self._paced(self._context.write(message))
-        except CallError:
-            # gRPC cannot take a write back: the RPC lasts until its client reads or leaves.
-            self._call.buffer(len(message))
-            raise
-        self._count(len(message))
-
-    async def wait_quietly(self, execution: Execution, *, expects_chunks: bool) -> None:
-        """Waits for admission. Anything that the client sends meanwhile ends the call."""
+    async def wait_for_admission(self, execution: Execution) -> None:
+        """Anything that the client sends meanwhile ends the call."""
+        expects_chunks = not self.data and execution.plan.upload_bytes > 0
         self._early_read = read = asyncio.ensure_future(self._context.read())
         admitted = asyncio.ensure_future(execution.wait_for_admission())
         for task in (read, admitted):  # Or asyncio would log a failure that nobody awaits.
@@ -98,6 +68,39 @@ class _Stream:
             read.cancel()
             admitted.cancel()
             raise
+
+    async def receive(self, execution: Execution) -> None:
+        plan = execution.plan
+        go_ahead = messages.GoAhead(result_bytes=plan.download_bytes)
+        await self._write(_Response(go_ahead=go_ahead).SerializeToString())
+        if not self.data:
+            await execution.receive(self._read_chunk)
+        if await self._read_chunk() is not None:
+            raise malformed(f"{plan.subject} got more than the {plan.upload_bytes} bytes declared")
+
+    async def send(self, execution: Execution, results: list[memoryview]) -> None:
+        await self._write(_Response(header=execution.describe_results()).SerializeToString())
+        async for chunk in execution.result_chunks():
+            await self._write(framing.pack(None, [chunk]))
+
+    async def _read_chunk(self) -> memoryview | None:
+        """None at the end of the stream, which is also how a killed client looks."""
+        received = await self._read()
+        if received is None:
+            return None
+        part, chunks = received
+        if part.HasField("header") or len(chunks) != 1 or not chunks[0]:
+            raise malformed("after the header, every message must be a chunk of 1 byte or more")
+        return chunks[0]
+
+    async def _write(self, message: bytes) -> None:
+        try:
+            await self._paced(self._context.write(message))
+        except CallError:
+            # gRPC cannot take a write back: the RPC lasts until its client reads or leaves.
+            self._call.host.hold(len(message))
+            raise
+        self._count(len(message))
 
     async def _read(self) -> tuple[messages.ExecuteStreamRequest, list[memoryview]] | None:
         pending, self._early_read = self._early_read, None

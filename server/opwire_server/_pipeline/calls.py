@@ -4,6 +4,7 @@ import secrets
 import time
 from dataclasses import dataclass, field
 
+from opwire_server._scheduling.host_memory import Holding
 from opwire_server._scheduling.ledger import Account
 
 
@@ -17,7 +18,7 @@ class Call:
     reason: str = ""
     error: str = ""
     error_quotes_data: bool = False  # Then it is for the caller alone, and not for the log.
-    buffered: int = 0
+    host: Holding = field(init=False, repr=False)  # Set with `account`.
     received_bytes: int = 0
     sent_bytes: int = 0
     queue_seconds: float = 0.0
@@ -31,9 +32,3 @@ class Call:
     def caller(self) -> Account:
         assert self.account is not None
         return self.account
-
-    def buffer(self, size: int) -> None:
-        """From now on, the call's messages take this much memory that no reservation covers."""
-        if self.account is not None:
-            self.account.buffered += size - self.buffered
-            self.buffered = size

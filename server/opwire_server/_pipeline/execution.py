@@ -1,7 +1,9 @@
 """One program's way from its plan to its results: admit, receive, execute, send."""
 
 import asyncio
+import logging
 import time
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -24,14 +26,17 @@ from opwire_server._scheduling.admission import Admission, Claim
 from opwire_server._scheduling.copiers import Copiers
 from opwire_server._scheduling.jobs import Checkpoint, Job
 from opwire_server._scheduling.launcher import Launcher
-from opwire_server._telemetry.logs import log_plugin_failure
+from opwire_server._scheduling.ledger import Ledger
 
 _Result = TypeVar("_Result")
+
+_log = logging.getLogger("opwire.server")
 
 
 @dataclass(frozen=True)
 class Machinery:
     engine: Engine[Any]
+    ledger: Ledger
     admission: Admission
     store: Store
     launcher: Launcher
@@ -47,7 +52,7 @@ class Execution:
         self.plan = plan
         self._machinery = machinery
         self._device = machinery.engine.device
-        self._call = call
+        self.call = call
         self._request = request
         self._values: dict[str, Any] = {}
         self._held: dict[str, Stored] = {}
@@ -83,24 +88,31 @@ class Execution:
         subjects, specs = self.plan.program.input_subjects, self.plan.specs
         requests.check_data([(subjects[name], specs[name]) for name in self.plan.uploads], data)
 
-    def apply(self, host_memory: int) -> bool:
+    def check_memory(self) -> None:
+        """Raises if the program would not fit even with the device to itself."""
+        plan = self.plan
+        if refusal := self._machinery.ledger.refusal(self.call.caller, plan.peak, plan.subject):
+            raise refusal
+
+    def ask_for_admission(self, host_memory: int) -> bool:
         """Asks for all that the program needs. Returns False if it must `wait_for_admission`."""
         self._hold_stored_inputs()
         self._name_handles()
-        plan, account = self.plan, self._call.caller
+        plan, account = self.plan, self.call.caller
+        host_memory = max(0, host_memory - self.call.host.prepaid)
         self._claim = Claim(account, plan.peak, host_memory, plan.subject)
         self._machinery.admission.request(self._claim)
         if self._claim.granted:
-            self._call.buffer(0)
+            self.call.host.hold(0)
         return self._claim.granted
 
     async def wait_for_admission(self) -> None:
         assert self._claim is not None
         try:
             await self._machinery.admission.wait(self._claim)
-            self._call.buffer(0)
+            self.call.host.hold(0)
         finally:
-            self._call.queue_seconds += time.monotonic() - self._claim.since
+            self.call.queue_seconds += time.monotonic() - self._claim.since
 
     async def receive(self, next_chunk: Callable[[], Awaitable[memoryview | None]]) -> None:
         """Copies chunks straight into device memory, until every input is whole."""
@@ -117,7 +129,7 @@ class Execution:
                     )
                 await self._copy(self._upload_chunk, filled, chunk)
                 filled += len(chunk)
-                self._call.received_bytes += len(chunk)
+                self.call.received_bytes += len(chunk)
         self._upload = None
 
     async def run(
@@ -155,7 +167,7 @@ class Execution:
         def book(seconds: float) -> None:
             call.device_seconds += seconds
 
-        call, start = self._call, time.monotonic()
+        call, start = self.call, time.monotonic()
         job = Job(call.caller, work, collect, call.deadline, book)
         try:
             await self._machinery.launcher.run(job)
@@ -187,7 +199,7 @@ class Execution:
             chunk = self._next_chunk() if on_cpu else await self._copy(self._next_chunk)
             yield chunk
             unsent -= len(chunk)
-            self._call.sent_bytes += len(chunk)
+            self.call.sent_bytes += len(chunk)
 
     def keep_results(self) -> None:
         """The last thing that a call does, so that a failed one keeps nothing."""
@@ -195,7 +207,7 @@ class Execution:
             return
         tensors = {
             name: self._held.get(name)
-            or Stored(self._values[name], self._spec(name), self._call.caller)
+            or Stored(self._values[name], self._spec(name), self.call.caller)
             for name in self.plan.kept
         }
         by_handle = dict(zip(self._handles, map(tensors.__getitem__, self.plan.kept), strict=True))
@@ -209,7 +221,7 @@ class Execution:
         for name, handle in self._request.handles.items():
             spec, subject = self.plan.specs[name], self.plan.program.input_subjects[name]
             self._held[name] = stored = self._machinery.store.hold(
-                self._call.caller, handle, subject
+                self.call.caller, handle, subject
             )
             if stored.spec != spec:
                 raise CallError(
@@ -225,7 +237,7 @@ class Execution:
         request, store = self._request, self._machinery.store
         if not request.lease:
             raise malformed("a result is to be kept, but lease is empty; AcquireLease gives one")
-        self._lease = store.renew(self._call.caller, request.lease)
+        self._lease = store.renew(self.call.caller, request.lease)
         program = request.program.SerializeToString(deterministic=True)
         self._handles = store.name_handles(
             self._lease, request.request_id, program, len(self.plan.kept)
@@ -294,8 +306,20 @@ class Execution:
             raise self._failure_of(step, error) from error
 
     def _failure_of(self, step: Step, error: KernelError) -> CallError:
-        self._call.error_quotes_data = isinstance(error, RejectedError)  # Such as a bad index.
+        self.call.error_quotes_data = isinstance(error, RejectedError)  # Such as a bad index.
         if isinstance(error, PluginError) and error.__cause__ is not None:
-            self._call.error_quotes_data = True
-            log_plugin_failure(self._call, step.node.operator.name, error.__cause__)
+            self.call.error_quotes_data = True
+            _log_plugin_failure(self.call, step.node.operator.name, error.__cause__)
         return from_kernel(error, step.node.subject)
+
+
+def _log_plugin_failure(call: Call, operator: str, raised: BaseException) -> None:
+    """Leaves out the exception's text, which may quote a tenant's data. The caller gets that."""
+    places = traceback.walk_tb(raised.__traceback__)
+    fields = {
+        "call_id": call.id,
+        "operator": operator,
+        "exception": type(raised).__name__,
+        "traceback": [f"{frame.f_code.co_filename}:{line}" for frame, line in places],
+    }
+    _log.warning("a plug-in raised", extra={"fields": fields})

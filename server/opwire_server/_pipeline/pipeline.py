@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container
 from typing import Any
 
 from opwire._wire import messages, parameters
-from opwire._wire.sizes import format_size
 from opwire._wire.status import Reason
 from opwire_kernels.engine import Engine
 from opwire_server._auth.tenants import Tenant
@@ -15,11 +14,13 @@ from opwire_server._config.limits import Limits
 from opwire_server._config.settings import Settings
 from opwire_server._errors import CallError
 from opwire_server._pipeline.calls import Call
+from opwire_server._pipeline.carriers import Carrier
 from opwire_server._pipeline.execution import Execution, Machinery
 from opwire_server._pipeline.store import Store
 from opwire_server._planning.planner import Planner, ProgramPlan
 from opwire_server._scheduling.admission import Admission
 from opwire_server._scheduling.copiers import Copiers
+from opwire_server._scheduling.host_memory import HostMemory
 from opwire_server._scheduling.launcher import Launcher
 from opwire_server._scheduling.ledger import Ledger
 
@@ -39,11 +40,14 @@ class Pipeline:
         self.limits = limits
         self.on_fault = on_fault
         self.ledger = Ledger(limits, engine.device)
-        self.admission = Admission(self.ledger, settings.wait_limit)
+        self.host_memory = HostMemory(self.ledger)
+        self.admission = Admission(self.ledger, self.host_memory, settings.wait_limit)
         self.store = Store(self.ledger, settings.lease, self.admission.dispatch)
         self.launcher = Launcher(engine.device)
         self.copiers = Copiers()
-        self._machinery = Machinery(engine, self.admission, self.store, self.launcher, self.copiers)
+        self._machinery = Machinery(
+            engine, self.ledger, self.admission, self.store, self.launcher, self.copiers
+        )
         self._planner = Planner(engine, limits)
         self._started = asyncio.Event()
         self._refusal: CallError | None = None
@@ -82,6 +86,7 @@ class Pipeline:
     def begin(self, call: Call, tenant: Tenant) -> None:
         """`end` must follow, even if this raises."""
         call.account = account = self.ledger.account(tenant)
+        call.host = self.host_memory.new_holding(account)
         account.calls += 1
         self.calls.add(call)
         self._no_calls.clear()
@@ -97,18 +102,12 @@ class Pipeline:
     def check_load(self, call: Call) -> None:
         """For calls that bring work. Leases and info are answered however busy their tenant is."""
         self.check_open()
-        account = call.caller
-        if account.calls > self.limits.calls_per_tenant:
+        if call.caller.calls > self.limits.calls_per_tenant:
             raise CallError(
                 Reason.OVERLOADED,
                 f"the tenant has {self.limits.calls_per_tenant} calls in flight, the limit",
             )
-        if (earlier := account.buffered - call.buffered) > self.ledger.buffer_share(account):
-            raise CallError(
-                Reason.OVERLOADED,
-                f"the tenant's waiting requests and unread replies take {format_size(earlier)}, "
-                "which is over its share of --host-memory-limit",
-            )
+        call.host.check_share()
 
     def check_open(self) -> None:
         if self._refusal is not None:
@@ -131,7 +130,7 @@ class Pipeline:
         self, call: Call, program: messages.Program, stored_inputs: frozenset[str]
     ) -> ProgramPlan:
         call.operator = _label(program, self.engine.operators)
-        call.buffer(call.buffered + program.ByteSize() * _PARSED_GROWTH)
+        call.host.hold(call.host.held + program.ByteSize() * _PARSED_GROWTH)
         self.check_load(call)
         await self.wait_until_started(call)
         self.check_open()
@@ -145,35 +144,17 @@ class Pipeline:
         async with call.caller.planning:
             return await self._planner.count_outputs(program)
 
-    async def prepare(self, call: Call, request: messages.ExecuteRequest) -> Execution:
-        call.buffer(call.buffered + request.ByteSize())
+    async def execute(self, call: Call, request: messages.ExecuteRequest, carrier: Carrier) -> None:
+        """Plan, admit, receive, execute, send. `begin` has authenticated the call."""
+        call.host.hold(request.ByteSize() + sum(map(len, carrier.data)))
         plan = await self.plan(call, request.program, frozenset(request.handles))
-        return Execution(self._machinery, call, request, plan)
-
-    async def execute(
-        self,
-        call: Call,
-        request: messages.ExecuteRequest,
-        data: Sequence[memoryview],
-        result_limit: int,
-    ) -> tuple[messages.ExecuteResponse, list[memoryview]]:
-        """Runs a program whose data came in one message, and whose results leave in one."""
-        call.buffer(sum(map(len, data)))
-        with await self.prepare(call, request) as execution:
-            plan = execution.plan
-            execution.check_data(data)
-            if plan.download_bytes > result_limit:
-                raise self.ledger.refusal(call.caller, plan.peak, plan.subject) or CallError(
-                    Reason.RESULT_NEEDS_STREAM,
-                    f"{plan.subject} returns {format_size(plan.download_bytes)}, and one message "
-                    f"holds {format_size(result_limit)}; use opwire's ExecuteStream",
-                )
-            if not execution.apply(plan.upload_bytes + plan.download_bytes):
-                await execution.wait_for_admission()
-            results = await execution.run(data, whole_results=True)
+        with Execution(self._machinery, call, request, plan) as execution:
+            if not execution.ask_for_admission(carrier.accept(execution)):
+                await carrier.wait_for_admission(execution)
+            await carrier.receive(execution)
+            results = await execution.run(carrier.data, whole_results=carrier.whole_results)
+            await carrier.send(execution, results)
             execution.keep_results()
-            call.buffer(plan.download_bytes)
-            return execution.describe_results(), results
 
 
 def _label(program: messages.Program, operators: Container[str]) -> str:

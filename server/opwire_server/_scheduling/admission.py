@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from opwire._wire.status import Reason
 from opwire_server._errors import CallError
+from opwire_server._scheduling.host_memory import HostMemory
 from opwire_server._scheduling.ledger import Account, Ledger, Memory
 
 # Until a call has waited this long, smaller ones may use memory that is too little for it.
@@ -32,8 +33,9 @@ class Claim:
 
 
 class Admission:
-    def __init__(self, ledger: Ledger, wait_limit: float) -> None:
+    def __init__(self, ledger: Ledger, host_memory: HostMemory, wait_limit: float) -> None:
         self._ledger = ledger
+        self._host_memory = host_memory
         self._limits = ledger.limits
         self._wait_limit = wait_limit
         self._queue: list[Claim] = []  # By turn.
@@ -68,7 +70,7 @@ class Admission:
             ) from None
 
     def shrink(self, claim: Claim, memory: Memory) -> None:
-        self._ledger.reserve(claim.account, memory + -claim.memory, 0)
+        self._ledger.reserve(claim.account, memory + -claim.memory)
         claim.memory = memory
         self.dispatch()
 
@@ -76,7 +78,8 @@ class Admission:
         if claim.granted:
             claim.granted = False
             claim.account.running -= 1
-            self._ledger.reserve(claim.account, -claim.memory, -claim.host_memory)
+            self._ledger.reserve(claim.account, -claim.memory)
+            self._host_memory.reserve(claim.account, -claim.host_memory)
             self._overtakers.discard(claim)
             self.last_release = time.monotonic()
         elif claim in self._queue:
@@ -117,8 +120,7 @@ class Admission:
             account.running < limits.running_calls_per_tenant
             and account.used + claim.memory.nbytes <= self._ledger.quota(account)
             and self._ledger.fits_now(claim.memory + Memory(headroom, headroom))
-            and account.host_reserved + claim.host_memory <= limits.host_memory_bytes // 2
-            and self._ledger.host_reserved + claim.host_memory <= limits.host_memory_bytes
+            and (not claim.host_memory or self._host_memory.fits(account, claim.host_memory))
         )
 
     def _fits_beside(self, claim: Claim, blocked: Claim) -> bool:
@@ -131,7 +133,8 @@ class Admission:
         self._clock = max(self._clock, claim.turn)
         claim.granted = True
         claim.account.running += 1
-        self._ledger.reserve(claim.account, claim.memory, claim.host_memory)
+        self._ledger.reserve(claim.account, claim.memory)
+        self._host_memory.reserve(claim.account, claim.host_memory)
         if claim.decision is not None and not claim.decision.done():
             claim.decision.set_result(None)
 

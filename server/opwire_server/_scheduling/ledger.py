@@ -1,11 +1,10 @@
-"""Who holds how much. Only the event loop changes it."""
+"""Who holds how much of the device's memory. Only the event loop changes it."""
 
 import asyncio
 import collections
 from dataclasses import dataclass, field
 from typing import Any
 
-from opwire._wire.framing import CHUNK_BYTES
 from opwire._wire.sizes import format_size
 from opwire._wire.status import Reason
 from opwire_kernels.devices.base import Device
@@ -35,8 +34,8 @@ class Account:
     tenant: Tenant
     stored: int = 0
     reserved: int = 0
-    host_reserved: int = 0
-    buffered: int = 0  # Requests that are not yet admitted, and replies that are not yet read.
+    host_reserved: int = 0  # This and the next are kept by HostMemory.
+    buffered: int = 0
     calls: int = 0
     running: int = 0
     waiting: int = 0
@@ -62,7 +61,6 @@ class Ledger:
         self.accounts: dict[str, Account] = {}
         self.stored = 0
         self.reserved = 0
-        self.host_reserved = 0
         self._device = device
         self._reserved_footprint = 0
         self._stored_footprint = 0
@@ -81,13 +79,11 @@ class Ledger:
     def quota(self, account: Account) -> int:
         return min(account.tenant.memory or self.limits.memory_bytes, self.limits.memory_bytes)
 
-    def reserve(self, account: Account, memory: Memory, host_memory: int) -> None:
+    def reserve(self, account: Account, memory: Memory) -> None:
         """Negative amounts give back."""
         account.reserved += memory.nbytes
-        account.host_reserved += host_memory
         self.reserved += memory.nbytes
         self._reserved_footprint += memory.footprint
-        self.host_reserved += host_memory
 
     def store(self, account: Account, tensor: Any, change: int) -> None:
         """`change` is 1 for a tensor that comes, and -1 for one that goes."""
@@ -110,14 +106,6 @@ class Ledger:
             self.stored + memory.nbytes <= self.limits.memory_bytes
             and self._stored_footprint + memory.footprint <= self._device.capacity
         )
-
-    def buffer_share(self, account: Account) -> int:
-        """An equal part of the host's memory, with one part left for whoever comes next."""
-        others = sum(
-            other is not account and other.buffered > CHUNK_BYTES
-            for other in self.accounts.values()
-        )
-        return self.limits.host_memory_bytes // (others + 2)
 
     def refusal(self, account: Account, memory: Memory, subject: str) -> CallError | None:
         """Why a call would not fit even if it ran alone."""

@@ -7,7 +7,6 @@ import os
 import sys
 import threading
 import time
-import traceback
 from typing import Any
 
 from opwire_server._pipeline.calls import Call
@@ -39,18 +38,6 @@ def log_call(call: Call, *, routine: bool) -> None:
     if call.error and not call.error_quotes_data:
         fields["error"] = call.error
     _calls.log(level, "call", extra={"fields": fields})
-
-
-def log_plugin_failure(call: Call, operator: str, raised: BaseException) -> None:
-    """Leaves out the exception's text, which may quote a tenant's data. The caller gets that."""
-    places = traceback.walk_tb(raised.__traceback__)
-    fields = {
-        "call_id": call.id,
-        "operator": operator,
-        "exception": type(raised).__name__,
-        "traceback": [f"{frame.f_code.co_filename}:{line}" for frame, line in places],
-    }
-    _log.warning("a plug-in raised", extra={"fields": fields})
 
 
 def log_to_stderr(level: str) -> Stderr:

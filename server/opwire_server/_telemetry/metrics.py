@@ -19,7 +19,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from opwire_server._auth.access import Access
 from opwire_server._auth.tenants import is_valid_name
 from opwire_server._config.values import Address
-from opwire_server._frontend.ports import cannot_listen
+from opwire_server._errors import cannot_listen
 from opwire_server._pipeline.calls import Call
 from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._telemetry.logs import dropped_lines

@@ -2,6 +2,7 @@
 
 All are unary, but are served as streams of one message, which look the same on the wire. gRPC would
 otherwise read each request, however large, before we know who sent it or whether there is room.
+So a request stays unread, at its client, until the call has reserved host memory for it.
 """
 
 import asyncio
@@ -12,20 +13,24 @@ from typing import Any, TypeAlias
 import grpc
 
 from opwire import __version__
+from opwire._wire.framing import MAX_MESSAGE_BYTES
 from opwire._wire.messages import ExecuteRequest
 from opwire._wire.status import Reason
 from opwire_server._errors import CallError, malformed
 from opwire_server._frontend import ports
-from opwire_server._frontend.gate import when_rpc_ends
-from opwire_server._frontend.inference import messages, models, programs, slots, tensors
+from opwire_server._frontend.inference import messages, models, programs, tensors
 from opwire_server._frontend.rpc import Handler, Rpcs
 from opwire_server._pipeline.calls import Call
+from opwire_server._pipeline.carriers import OneMessage
 from opwire_server._pipeline.pipeline import Pipeline
 
 _Fields: TypeAlias = dict[str, Any]  # Of a response.
 _Method: TypeAlias = Callable[[Call, Any, Sequence[memoryview]], Awaitable[_Fields]]
 
-_MAX_RPCS = 4 * slots.MAX_CALLS  # A backstop, with room for probes and refusals.
+_MESSAGES_IN_HOST_MEMORY = 8
+_LARGEST_MESSAGE_BYTES = 1 << 30
+_READ_AHEAD_BYTES = 1 << 20  # The most that gRPC buffers for a call that we do not read.
+_LEAST_WAITING_CALLS = 128
 _ENVELOPE_BYTES = 64 << 10  # So that tensors of exactly the limit fit, with their description.
 
 
@@ -37,8 +42,11 @@ class InferenceService:
         self._operators = pipeline.engine.operators
         self._ready = ready
         self._alive = alive
-        self._slots = slots.Slots(pipeline.settings.wait_limit)
-        self._message_limit = slots.message_limit(pipeline.limits)
+        host_memory = pipeline.limits.host_memory_bytes
+        self._message_limit = min(
+            max(host_memory // _MESSAGES_IN_HOST_MEMORY, MAX_MESSAGE_BYTES), _LARGEST_MESSAGE_BYTES
+        )
+        self._idle_call_bytes = min(_READ_AHEAD_BYTES, host_memory // _LEAST_WAITING_CALLS)
 
     def new_server(self, rpcs: Rpcs) -> grpc.aio.Server:
         methods: dict[str, _Method] = {
@@ -56,7 +64,7 @@ class InferenceService:
         streams: dict[str, Any] = {
             name: grpc.stream_stream_rpc_method_handler(handle) for name, handle in handlers.items()
         }
-        server = ports.new_server([], self._message_limit + _ENVELOPE_BYTES, _MAX_RPCS)
+        server = ports.new_server([], self._message_limit + _ENVELOPE_BYTES)
         server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(messages.SERVICE, streams)]
         )
@@ -69,7 +77,9 @@ class InferenceService:
             return messages.serialize_response(name, **fields)
 
         async def body(call: Call, unused_iterator: Any, context: Any) -> None:
-            async with self._slots.held(call.caller.tenant.name):
+            call.host.hold(self._idle_call_bytes)
+            call.host.check_share()
+            async with call.host.prepay(self._message_limit, self._pipeline.settings.wait_limit):
                 call.queue_seconds += time.monotonic() - call.start
                 await self._write(call, context, await answer(call, context))
 
@@ -83,10 +93,9 @@ class InferenceService:
                 await _unless_gone(context.send_initial_metadata(()))
                 await _unless_gone(context.write(reply))
         except TimeoutError:
-            # gRPC cannot take a write back. The call gives up its slot, but it and its reply count
+            # gRPC cannot take a write back. The call gives up its reservation, but the reply counts
             # against its tenant until the client reads or leaves.
-            call.buffer(len(reply))
-            when_rpc_ends(self._slots.count_call(call.caller.tenant.name))
+            call.host.hold(max(len(reply), self._idle_call_bytes))
             raise CallError(
                 Reason.STALLED, f"the reply was not read in {seconds:g} s (--stall-limit)"
             ) from None
@@ -114,9 +123,9 @@ class InferenceService:
         count = len(operator.outputs) or await self._pipeline.count_outputs(call, program)
         programs.name_outputs(program, operator, count, request)
         data = tensors.read_data(request, raw_inputs)
-        response, results = await self._pipeline.execute(
-            call, ExecuteRequest(program=program), data, self._message_limit
-        )
+        carrier = OneMessage(data, self._message_limit)
+        await self._pipeline.execute(call, ExecuteRequest(program=program), carrier)
+        response, results = carrier.reply
         return {
             "model_name": operator.name,
             "model_version": models.VERSION,

@@ -1,0 +1,115 @@
+"""The one account of the host memory that messages take: --host-memory-limit.
+
+A call gets such memory in two ways. It *reserves* it before bytes arrive, and may have to wait for
+that. Or it finds itself with bytes that nobody could refuse any more, a request that waits or a
+reply that is not read; those are *buffered*, and too many make the tenant's next call fail.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from opwire._wire.framing import CHUNK_BYTES
+from opwire._wire.sizes import format_size
+from opwire._wire.status import Reason
+from opwire_server._errors import CallError
+from opwire_server._scheduling.ledger import Account, Ledger
+
+
+class HostMemory:
+    def __init__(self, ledger: Ledger) -> None:
+        self.limit = ledger.limits.host_memory_bytes
+        self.reserved = 0
+        self._ledger = ledger
+        self._waiting: dict[asyncio.Event, tuple[Account, int]] = {}  # The oldest first.
+
+    def new_holding(self, account: Account) -> "Holding":
+        return Holding(self, account)
+
+    def fits(self, account: Account, nbytes: int) -> bool:
+        """A tenant gets half, so that others find room."""
+        return (
+            account.host_reserved + nbytes <= self.limit // 2
+            and self.reserved + nbytes <= self.limit
+        )
+
+    def reserve(self, account: Account, nbytes: int) -> None:
+        """A negative amount gives back."""
+        account.host_reserved += nbytes
+        self.reserved += nbytes
+        if nbytes < 0 and self._waiting:
+            self._grant_waiting()
+
+    async def wait_to_reserve(self, account: Account, nbytes: int) -> None:
+        granted = asyncio.Event()
+        self._waiting[granted] = account, nbytes
+        self._grant_waiting()
+        try:
+            await granted.wait()
+        except asyncio.CancelledError:
+            if self._waiting.pop(granted, None) is None:  # It was granted in the same moment.
+                self.reserve(account, -nbytes)
+            raise
+
+    def share(self, account: Account) -> int:
+        """For buffered bytes: an equal part, with one part left for whoever comes next."""
+        others = sum(
+            other is not account and other.buffered > CHUNK_BYTES
+            for other in self._ledger.accounts.values()
+        )
+        return self.limit // (others + 2)
+
+    def _grant_waiting(self) -> None:
+        for granted, (account, nbytes) in list(self._waiting.items()):
+            # With a small limit, one message may be more than a tenant's half, or than all.
+            alone = not account.host_reserved and self.reserved <= max(0, self.limit - nbytes)
+            if alone or self.fits(account, nbytes):
+                del self._waiting[granted]
+                self.reserve(account, nbytes)
+                granted.set()
+
+
+class Holding:
+    """One call's part of the account."""
+
+    def __init__(self, memory: HostMemory, account: Account) -> None:
+        self.held = 0
+        self.prepaid = 0
+        self._memory = memory
+        self._account = account
+        self._buffered = 0
+
+    def hold(self, nbytes: int) -> None:
+        """From now on, the call's messages take this much beyond what admission has reserved."""
+        self.held = nbytes
+        buffered = max(0, nbytes - self.prepaid)
+        self._account.buffered += buffered - self._buffered
+        self._buffered = buffered
+
+    def check_share(self) -> None:
+        earlier = self._account.buffered - self._buffered
+        if earlier and earlier > self._memory.share(self._account):
+            raise CallError(
+                Reason.OVERLOADED,
+                f"the tenant's waiting requests and unread replies take {format_size(earlier)}, "
+                "which is over its share of --host-memory-limit",
+            )
+
+    @contextlib.asynccontextmanager
+    async def prepay(self, nbytes: int, wait_limit: float) -> AsyncIterator[None]:
+        """Reserves room for messages that must be read before their call can be planned."""
+        try:
+            async with asyncio.timeout(wait_limit):
+                await self._memory.wait_to_reserve(self._account, nbytes)
+        except TimeoutError:
+            raise CallError(
+                Reason.OVERLOADED, f"the call waited {wait_limit:g} s for earlier ones"
+            ) from None
+        self.prepaid = nbytes
+        self.hold(0)
+        try:
+            yield
+        finally:
+            self.prepaid = 0
+            self.hold(self.held)
+            self._memory.reserve(self._account, -nbytes)
