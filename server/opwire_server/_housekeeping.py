@@ -141,7 +141,7 @@ class Housekeeping:
 
     def _release_idle_memory(self) -> None:
         pipeline = self._pipeline
-        state = pipeline.admission.last_release, pipeline.ledger.stored
+        state = pipeline.admission.last_release, pipeline.ledger.remote_bytes
         quiet = not pipeline.ledger.reserved and time.monotonic() - state[0] > _IDLE_SECONDS
         if self._releasing is not None:
             self._check_release(self._releasing)

@@ -147,7 +147,7 @@ model = Model()
 def test_forks_wait_for_calls_and_exits_do_not_hang(script):
     with running() as server:
         run_script(script, OPWIRE_ADDRESS=server.address)
-        assert server.pipeline.ledger.stored == 0
+        assert server.pipeline.ledger.remote_bytes == 0
 
 
 def test_the_client_imports_nothing_heavy_and_registers_nothing():

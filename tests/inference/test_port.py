@@ -208,24 +208,25 @@ def test_a_reply_that_is_never_read_loses_its_slot_and_counts_against_its_tenant
 
 def test_both_ports_draw_on_one_account_of_host_memory(held_request):
     with running(stall_limit=600, **PORT) as server, RawClient(server) as client:
-        client.start_with("ModelInfer", held_request())
+        held = client.start_with("ModelInfer", held_request())
         wait_until(lambda: server.pipeline.host_memory.reserved == 32 * MIB)
         with Wire(server) as wire:
             stream = wire.start(echo(MIB)).go_ahead()
             assert server.pipeline.host_memory.reserved == 34 * MIB
             stream.call.cancel()
         held_request.release()
+        assert held.code() == Code.OK
         wait_until(lambda: not server.pipeline.host_memory.reserved)
 
 
 def test_all_tenants_together_have_only_so_much_room(held_request, tmp_path):
     names = "abc"
     file = replace_file(tmp_path / "tenants", tenants_file(**dict.fromkeys(names, "")))
-    with running(tenants=file, stall_limit=600, wait_limit=0.2, **PORT) as server:
-        with contextlib.ExitStack() as stack:
-            *busy, late = (stack.enter_context(RawClient(server, token(name))) for name in names)
-            held = [each.start_with("ModelInfer", held_request()) for each in busy * (SLOTS // 2)]
-            wait_until(lambda: server.pipeline.host_memory.reserved == 256 * MIB)
-            assert "waited 0.2 s" in late.start("ModelInfer", padding(1)).details()
-            held_request.release()
-            assert {call.code() for call in held} == {Code.OK}
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(running(tenants=file, stall_limit=600, wait_limit=0.2, **PORT))
+        *busy, late = (stack.enter_context(RawClient(server, token(name))) for name in names)
+        held = [each.start_with("ModelInfer", held_request()) for each in busy * (SLOTS // 2)]
+        wait_until(lambda: server.pipeline.host_memory.reserved == 256 * MIB)
+        assert "waited 0.2 s" in late.start("ModelInfer", padding(1)).details()
+        held_request.release()
+        assert {call.code() for call in held} == {Code.OK}

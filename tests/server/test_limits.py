@@ -60,7 +60,7 @@ def test_the_memory_limit_counts_inputs_results_and_stored_tensors():
         with pytest.raises(opwire.ResourceExhausted, match=r"pad needs 1.172 MiB .* is 1 MiB"):
             gpu.pad(x, [(0, x.size)])
         with gpu.put(x) as stored:
-            with pytest.raises(opwire.ResourceExhausted, match="stored tensors take 400 KiB"):
+            with pytest.raises(opwire.ResourceExhausted, match="remote tensors take 400 KiB"):
                 gpu.pad(x, [(0, 0)])
             np.testing.assert_array_equal(gpu.pad(stored, [(0, 0)]), x)
         gpu.pad(x, [(0, 0)])

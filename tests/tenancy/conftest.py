@@ -48,7 +48,7 @@ class Lab:
         for name in ("ann", "bob", "cat"):
             self.wait_for(name, calls=0, running=0, waiting=0, used=0, host_reserved=0, buffered=0)
         assert (
-            self.ledger.stored,
+            self.ledger.remote_bytes,
             self.ledger.reserved,
             self.server.pipeline.host_memory.reserved,
         ) == (0, 0, 0)

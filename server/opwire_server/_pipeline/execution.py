@@ -19,7 +19,7 @@ from opwire_kernels.errors import KernelError, PluginError, RejectedError
 from opwire_kernels.tensors import Array, TensorSpec
 from opwire_server._errors import CallError, from_kernel, malformed
 from opwire_server._pipeline.calls import Call
-from opwire_server._pipeline.store import Lease, Store, Stored
+from opwire_server._pipeline.store import Lease, RemoteTensor, Store
 from opwire_server._planning import requests
 from opwire_server._planning.planner import ProgramPlan, Step
 from opwire_server._scheduling.admission import Admission, Claim
@@ -44,7 +44,7 @@ class Machinery:
 
 
 class Execution:
-    """A context manager. Leaving it gives back all but what `keep_results` has stored."""
+    """A context manager. Leaving it gives back all but what `keep_results` has made remote."""
 
     def __init__(
         self, machinery: Machinery, call: Call, request: messages.ExecuteRequest, plan: ProgramPlan
@@ -55,7 +55,7 @@ class Execution:
         self.call = call
         self._request = request
         self._values: dict[str, Any] = {}
-        self._held: dict[str, Stored] = {}
+        self._held: dict[str, RemoteTensor] = {}
         self._lease: Lease | None = None
         self._handles: list[str] = []
         self._claim: Claim | None = None
@@ -81,8 +81,8 @@ class Execution:
         self._last_copy, self._upload, self._download = None, None, iter(())
         if self._claim is not None:
             self._machinery.admission.release(self._claim)
-        for stored in self._held.values():
-            self._machinery.store.let_go(stored)
+        for remote in self._held.values():
+            self._machinery.store.let_go(remote)
 
     def check_data(self, data: Sequence[memoryview]) -> None:
         subjects, specs = self.plan.program.input_subjects, self.plan.specs
@@ -96,7 +96,7 @@ class Execution:
 
     def ask_for_admission(self, host_memory: int) -> bool:
         """Asks for all that the program needs. Returns False if it must `wait_for_admission`."""
-        self._hold_stored_inputs()
+        self._hold_remote_inputs()
         self._name_handles()
         plan, account = self.plan, self.call.caller
         host_memory = max(0, host_memory - self.call.host.prepaid)
@@ -207,32 +207,34 @@ class Execution:
             return
         tensors = {
             name: self._held.get(name)
-            or Stored(self._values[name], self._spec(name), self.call.caller)
-            for name in self.plan.kept
+            or RemoteTensor(self._values[name], self._spec(name), self.call.caller)
+            for name in self.plan.remote_results
         }
-        by_handle = dict(zip(self._handles, map(tensors.__getitem__, self.plan.kept), strict=True))
+        by_handle = dict(
+            zip(self._handles, map(tensors.__getitem__, self.plan.remote_results), strict=True)
+        )
         self._machinery.store.keep(self._lease, self._request.request_id, by_handle)
 
     def _spec(self, name: str) -> TensorSpec:
         """Of a result. It may be shorter than planned, if its length depends on the data."""
         return TensorSpec.of(self._values[name])
 
-    def _hold_stored_inputs(self) -> None:
+    def _hold_remote_inputs(self) -> None:
         for name, handle in self._request.handles.items():
             spec, subject = self.plan.specs[name], self.plan.program.input_subjects[name]
-            self._held[name] = stored = self._machinery.store.hold(
+            self._held[name] = remote = self._machinery.store.hold(
                 self.call.caller, handle, subject
             )
-            if stored.spec != spec:
+            if remote.spec != spec:
                 raise CallError(
                     Reason.BAD_ARGUMENT,
                     f"{subject} is declared as {spec.dtype} {spec.shape}, "
-                    f"but its handle holds {stored.spec.dtype} {stored.spec.shape}",
+                    f"but its handle holds {remote.spec.dtype} {remote.spec.shape}",
                 )
-            self._values[name] = stored.tensor
+            self._values[name] = remote.tensor
 
     def _name_handles(self) -> None:
-        if not self.plan.kept:
+        if not self.plan.remote_results:
             return
         request, store = self._request, self._machinery.store
         if not request.lease:
@@ -240,7 +242,7 @@ class Execution:
         self._lease = store.renew(self.call.caller, request.lease)
         program = request.program.SerializeToString(deterministic=True)
         self._handles = store.name_handles(
-            self._lease, request.request_id, program, len(self.plan.kept)
+            self._lease, request.request_id, program, len(self.plan.remote_results)
         )
 
     async def _copy(self, method: Callable[..., _Result], *arguments: Any) -> _Result:

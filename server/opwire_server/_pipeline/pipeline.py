@@ -127,7 +127,7 @@ class Pipeline:
                 ) from None
 
     async def plan(
-        self, call: Call, program: messages.Program, stored_inputs: frozenset[str]
+        self, call: Call, program: messages.Program, remote_inputs: frozenset[str]
     ) -> ProgramPlan:
         call.operator = _label(program, self.engine.operators)
         call.host.hold(call.host.held + program.ByteSize() * _PARSED_GROWTH)
@@ -135,7 +135,7 @@ class Pipeline:
         await self.wait_until_started(call)
         self.check_open()
         async with call.caller.planning:  # One at a time, so that tenants take turns.
-            plan = await self._planner.plan(program, stored_inputs)
+            plan = await self._planner.plan(program, remote_inputs)
         self.check_open()
         return plan
 

@@ -1,4 +1,4 @@
-"""Tensors that stay on the server, and the leases that hold them. Only the event loop uses it."""
+"""Remote tensors, and the leases that hold them. Only the event loop uses it."""
 
 import asyncio
 import collections
@@ -18,7 +18,7 @@ _REMEMBERED_ABANDONED_REQUESTS = 256
 
 
 @dataclass(eq=False)
-class Stored:
+class RemoteTensor:
     """It counts against its tenant for as long as a handle or a call holds it."""
 
     tensor: Any
@@ -44,7 +44,7 @@ class Store:
         self._ledger = ledger
         self._on_freed = on_freed
         self._leases: dict[str, Lease] = {}
-        self._handles: dict[str, Stored] = {}
+        self._handles: dict[str, RemoteTensor] = {}
         self._secret = secrets.token_bytes(32)
 
     def open_lease(self, account: Account) -> Lease:
@@ -90,23 +90,23 @@ class Store:
             lease.abandoned.extend(hashes)
             self.free(lease, [handle for handle, made in lease.requests.items() if made in hashes])
 
-    def hold(self, account: Account, handle: str, subject: str) -> Stored:
-        stored = self._handles.get(handle)
-        if stored is None or stored.account is not account:
+    def hold(self, account: Account, handle: str, subject: str) -> RemoteTensor:
+        remote = self._handles.get(handle)
+        if remote is None or remote.account is not account:
             raise CallError(
                 Reason.UNKNOWN_HANDLE,
                 f"{subject} is a remote tensor that this server does not have. It may have been "
                 f"freed, its client may have been silent for over {self.lease_seconds:g} s, the "
                 "server may have restarted, or it may belong to another replica or tenant",
             )
-        stored.holders += 1
-        return stored
+        remote.holders += 1
+        return remote
 
-    def let_go(self, stored: Stored) -> None:
-        stored.holders -= 1
-        if not stored.holders:
-            self._ledger.store(stored.account, stored.tensor, -1)
-            stored.tensor = None
+    def let_go(self, remote: RemoteTensor) -> None:
+        remote.holders -= 1
+        if not remote.holders:
+            self._ledger.count_remote(remote.account, remote.tensor, -1)
+            remote.tensor = None
             self._on_freed()
 
     def name_handles(self, lease: Lease, request_id: str, program: bytes, count: int) -> list[str]:
@@ -120,21 +120,21 @@ class Store:
             for position in range(count)
         ]
 
-    def keep(self, lease: Lease, request_id: str, tensors: Mapping[str, Stored]) -> None:
-        """Stores tensors by handle, all or none."""
+    def keep(self, lease: Lease, request_id: str, tensors: Mapping[str, RemoteTensor]) -> None:
+        """Keeps tensors by handle, all or none."""
         if lease.id not in self._leases:
             raise _no_lease()
         if request_id and hash(request_id) in lease.abandoned:
             raise CallError(Reason.EXPIRED, "the client gave up on this request_id")
         fresh = {
-            handle: stored for handle, stored in tensors.items() if handle not in self._handles
+            handle: remote for handle, remote in tensors.items() if handle not in self._handles
         }
         self._check_room(lease.account, len(fresh))
-        for handle, stored in fresh.items():
-            if not stored.holders:
-                self._ledger.store(stored.account, stored.tensor, 1)
-            stored.holders += 1
-            self._handles[handle] = stored
+        for handle, remote in fresh.items():
+            if not remote.holders:
+                self._ledger.count_remote(remote.account, remote.tensor, 1)
+            remote.holders += 1
+            self._handles[handle] = remote
             lease.requests[handle] = hash(request_id)
             lease.account.handles += 1
 
@@ -145,7 +145,8 @@ class Store:
         if account.handles + count > (limit := self._ledger.limits.stored_tensors_per_tenant):
             raise CallError(
                 Reason.COUNT_LIMIT,
-                f"the tenant stores {account.handles} tensors, and the limit is {limit}; free some",
+                f"the tenant has {account.handles} remote tensors, "
+                f"and the limit is {limit}; free some",
             )
 
 

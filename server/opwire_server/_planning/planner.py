@@ -39,20 +39,20 @@ class Step:
 class ProgramPlan:
     program: Program
     specs: Mapping[str, TensorSpec]  # Of every value.
-    stored_inputs: frozenset[str]
+    remote_inputs: frozenset[str]
     steps: tuple[Step, ...]
     footprint: Callable[[int], int]  # The device's.
 
     @cached_property
     def uploads(self) -> list[str]:
-        return [name for name in self.program.inputs if name not in self.stored_inputs]
+        return [name for name in self.program.inputs if name not in self.remote_inputs]
 
     @cached_property
     def downloads(self) -> list[str]:
         return [name for name, keep in self.program.results if not keep]
 
     @cached_property
-    def kept(self) -> list[str]:
+    def remote_results(self) -> list[str]:
         return [name for name, keep in self.program.results if keep]
 
     @cached_property
@@ -69,14 +69,14 @@ class ProgramPlan:
 
     @cached_property
     def peak(self) -> Memory:
-        """Stored inputs are paid for already."""
+        """Remote inputs are paid for already."""
         peak = live = self.size_of(self.uploads)
         for step in self.steps:
             live += self.size_of(step.node.outputs)
             scratch = sum(self.footprint(spec.nbytes) for spec in step.plan.scratch)
             now = live + Memory(step.plan.workspace, scratch)
             peak = Memory(max(peak.nbytes, now.nbytes), max(peak.footprint, now.footprint))
-            live += -self.size_of(set(step.last_uses) - self.stored_inputs)
+            live += -self.size_of(set(step.last_uses) - self.remote_inputs)
         return peak
 
     def size_of(self, names: Iterable[str]) -> Memory:
@@ -133,12 +133,12 @@ class Planner:
         )
         self._plugin_threads = ThreadPoolExecutor(4, "opwire-planner")
 
-    async def plan(self, message: messages.Program, stored_inputs: frozenset[str]) -> ProgramPlan:
+    async def plan(self, message: messages.Program, remote_inputs: frozenset[str]) -> ProgramPlan:
         serialized = message.SerializeToString(deterministic=True)
-        signature = serialized, stored_inputs
+        signature = serialized, remote_inputs
         if cached := self._cache.get(signature):
             return cached[0]
-        plan = await self._plan(message, stored_inputs)
+        plan = await self._plan(message, remote_inputs)
         self._cache[signature] = plan, len(serialized)
         return plan
 
@@ -152,10 +152,10 @@ class Planner:
     def close(self) -> None:
         self._plugin_threads.shutdown(wait=False, cancel_futures=True)
 
-    async def _plan(self, message: messages.Program, stored_inputs: frozenset[str]) -> ProgramPlan:
+    async def _plan(self, message: messages.Program, remote_inputs: frozenset[str]) -> ProgramPlan:
         pause_if_due = _Stints().pause_if_due
         program = await read_program(message, self._engine.operators, self._limits, pause_if_due)
-        if strays := stored_inputs - program.inputs.keys():
+        if strays := remote_inputs - program.inputs.keys():
             raise malformed(f"there is a handle for {brief(min(strays))}, which is no input")
         last_uses, read = _liveness(program)
         specs = dict(program.inputs)
@@ -171,7 +171,7 @@ class Planner:
                 steps.append(Step(node, node_plan, released))
             await pause_if_due()
         plan = ProgramPlan(
-            program, specs, stored_inputs, tuple(steps), self._engine.device.footprint
+            program, specs, remote_inputs, tuple(steps), self._engine.device.footprint
         )
         if plan.work > self._limits.work and plan.peak.nbytes <= self._limits.memory_bytes:
             raise CallError(

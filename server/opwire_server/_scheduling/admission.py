@@ -98,7 +98,7 @@ class Admission:
         for claim in list(self._queue):
             account = claim.account
             if refusal := self._ledger.refusal(account, claim.memory, claim.subject):
-                self._refuse(claim, refusal)  # Tensors were stored while it waited.
+                self._refuse(claim, refusal)  # Remote tensors were added while it waited.
             elif account in held_back or not self._fits_tenant(claim):
                 if claim.since < aged:
                     held_back.add(account)
@@ -115,7 +115,7 @@ class Admission:
         account, limits = claim.account, self._limits
         if not account.running:
             return True
-        headroom = int((limits.memory_bytes - self._ledger.stored) * _HEADROOM)
+        headroom = int((limits.memory_bytes - self._ledger.remote_bytes) * _HEADROOM)
         return (
             account.running < limits.running_calls_per_tenant
             and account.used + claim.memory.nbytes <= self._ledger.quota(account)

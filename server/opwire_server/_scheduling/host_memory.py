@@ -88,7 +88,7 @@ class Holding:
 
     def check_share(self) -> None:
         earlier = self._account.buffered - self._buffered
-        if earlier and earlier > self._memory.share(self._account):
+        if earlier and not self.prepaid and earlier > self._memory.share(self._account):
             raise CallError(
                 Reason.OVERLOADED,
                 f"the tenant's waiting requests and unread replies take {format_size(earlier)}, "

@@ -32,7 +32,7 @@ class Account:
     """One tenant's use of the server. Memory is in bytes."""
 
     tenant: Tenant
-    stored: int = 0
+    remote_bytes: int = 0
     reserved: int = 0
     host_reserved: int = 0  # This and the next are kept by HostMemory.
     buffered: int = 0
@@ -48,23 +48,23 @@ class Account:
 
     @property
     def used(self) -> int:
-        return self.stored + self.reserved
+        return self.remote_bytes + self.reserved
 
     @property
     def idle(self) -> bool:
-        return not (self.calls or self.running or self.leases or self.stored or self.buffered)
+        return not (self.calls or self.running or self.leases or self.remote_bytes or self.buffered)
 
 
 class Ledger:
     def __init__(self, limits: Limits, device: Device[Any]) -> None:
         self.limits = limits
         self.accounts: dict[str, Account] = {}
-        self.stored = 0
+        self.remote_bytes = 0
         self.reserved = 0
         self._device = device
         self._reserved_footprint = 0
-        self._stored_footprint = 0
-        self._page_users: collections.Counter[range] = collections.Counter()  # Stored tensors.
+        self._remote_footprint = 0
+        self._page_users: collections.Counter[range] = collections.Counter()  # Remote tensors.
 
     def account(self, tenant: Tenant) -> Account:
         if tenant.name not in self.accounts:
@@ -85,46 +85,46 @@ class Ledger:
         self.reserved += memory.nbytes
         self._reserved_footprint += memory.footprint
 
-    def store(self, account: Account, tensor: Any, change: int) -> None:
+    def count_remote(self, account: Account, tensor: Any, change: int) -> None:
         """`change` is 1 for a tensor that comes, and -1 for one that goes."""
-        account.stored += change * tensor.nbytes
-        self.stored += change * tensor.nbytes
+        account.remote_bytes += change * tensor.nbytes
+        self.remote_bytes += change * tensor.nbytes
         pages, users = self._device.pages(tensor), self._page_users
         was_used = pages in users
         users[pages] += change
         if not users[pages]:
             del users[pages]
         if was_used != (pages in users):
-            self._stored_footprint += change * len(pages) * self._device.page_bytes
+            self._remote_footprint += change * len(pages) * self._device.page_bytes
 
     def fits_now(self, memory: Memory) -> bool:
         return self.fits_alone(memory + Memory(self.reserved, self._reserved_footprint))
 
     def fits_alone(self, memory: Memory) -> bool:
-        """Whether it fits beside the stored tensors."""
+        """Whether it fits beside the remote tensors."""
         return (
-            self.stored + memory.nbytes <= self.limits.memory_bytes
-            and self._stored_footprint + memory.footprint <= self._device.capacity
+            self.remote_bytes + memory.nbytes <= self.limits.memory_bytes
+            and self._remote_footprint + memory.footprint <= self._device.capacity
         )
 
     def refusal(self, account: Account, memory: Memory, subject: str) -> CallError | None:
         """Why a call would not fit even if it ran alone."""
         quota, limit = account.tenant.memory, self.limits.memory_bytes
         needed = memory.nbytes
-        if quota is not None and memory.nbytes > quota - account.stored:
+        if quota is not None and memory.nbytes > quota - account.remote_bytes:
             room = f"the quota of tenant {account.tenant.name} is {_size(quota)}"
-            stored = account.stored
-        elif memory.nbytes > limit - self.stored:
+            taken = account.remote_bytes
+        elif memory.nbytes > limit - self.remote_bytes:
             room = f"the server's memory limit is {_size(limit)}"
-            stored = self.stored
+            taken = self.remote_bytes
         elif not self.fits_alone(memory):
             room = f"the device, which rounds sizes up, has {_size(int(self._device.capacity))}"
-            needed, stored = memory.footprint, self._stored_footprint
+            needed, taken = memory.footprint, self._remote_footprint
         else:
             return None
-        if stored:
-            room += f", of which stored tensors take {_size(stored)}"
-        advice = "Free remote tensors, or send" if account.stored else "Send"
+        if taken:
+            room += f", of which remote tensors take {_size(taken)}"
+        advice = "Free remote tensors, or send" if account.remote_bytes else "Send"
         return CallError(
             Reason.MEMORY_LIMIT,
             f"{subject} needs {_size(needed)} of memory, but {room}. {advice} a smaller batch",

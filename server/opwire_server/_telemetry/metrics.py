@@ -36,7 +36,7 @@ _TOTALS = (
 )
 # (name, Account's field, help)
 _TENANT_GAUGES = (
-    ("opwire_stored_bytes", "stored", "Memory of remote tensors"),
+    ("opwire_stored_bytes", "remote_bytes", "Memory of remote tensors"),
     ("opwire_reserved_bytes", "reserved", "Memory of running calls"),
     ("opwire_buffered_bytes", "buffered", "Host memory of waiting requests and unread replies"),
     ("opwire_stored_tensors", "handles", "Remote tensors"),
