@@ -25,6 +25,7 @@ CONFORMING := $(if $(filter sass,$(DEVICE)),$(TESTING),$(SERVER))
 GPU_CHECKING := $(if $(CUDA_EXTRA),$(TESTING) $(call needs,group-peers),$(SERVER))
 
 RUN := PYTHONPATH=".:client:server:kernels$${PYTHONPATH:+:$$PYTHONPATH}" "$(PYTHON)"
+PYTEST_ON_ALL_CORES := $(RUN) -m pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
 TOOL = PATH="$$("$(PYTHON)" -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$$PATH"
 CPP_SOURCES = $(shell find kernels tests \
 	-name '*.cu' -o -name '*.cuh' -o -name '*.cpp' -o -name '*.h')
@@ -32,8 +33,8 @@ CPP_SOURCES = $(shell find kernels tests \
 # Passes a variable on as a flag: $(call flag,--image,$(IMAGE)).
 flag = $(if $(2),$(1) '$(subst ','\'',$(2))')
 
-.PHONY: help demo serve test test-large test-install peers conformance kernel-costs stress \
-	cluster-check bench gpu-check wheels image-check lint format protos
+.PHONY: help demo serve test test-slow test-large test-install peers conformance kernel-costs stress \
+	cluster-check bench gpu-check wheels image-check lint format protos docs
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -45,8 +46,11 @@ demo: $(SERVER) $(call needs,group-demo) ## Send a photograph through a server [
 serve: $(SERVER) ## Run a server, on the GPU if there is one [ARGS=flags]
 	$(RUN) -m opwire_server $(ARGS)
 
-test: $(TESTING) ## Run the tests [ARGS=pytest arguments]
-	$(RUN) -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+test: $(TESTING) ## Run the quick tests [ARGS=pytest arguments]
+	$(PYTEST_ON_ALL_CORES) $(ARGS)
+
+test-slow: $(TESTING) ## Run the tests that take many seconds each
+	$(PYTEST_ON_ALL_CORES) -m 'slow and not large and not install' $(ARGS)
 
 test-large: $(TESTING) ## Run the tests that need gigabytes of memory
 	$(RUN) -m pytest -m large $(ARGS)
@@ -101,6 +105,9 @@ format: $(call needs,group-lint) ## Format the Python, CUDA and C++ sources
 
 protos: $(call needs,group-protos) ## Regenerate the descriptors and stubs from protos/
 	$(RUN) tools/generate_messages.py
+
+docs: $(call needs,group-docs) ## Build the manual into build/site, and check its links
+	"$(PYTHON)" -m mkdocs build
 
 $(MARKS)/pip:
 	test -x .venv/bin/python || "$(BASE_PYTHON)" -m venv .venv

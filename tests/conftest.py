@@ -1,3 +1,5 @@
+import collections
+
 import hypothesis
 import pytest
 
@@ -14,6 +16,16 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip. pytest's own `-rs` has one for each test."""
+    reasons = collections.Counter(
+        report.longrepr[2].removeprefix("Skipped: ").split(":")[0]
+        for report in terminalreporter.stats.get("skipped", ())
+    )
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"skipped {count:4}: {reason[:80]}")
 
 
 @pytest.fixture(scope="session")

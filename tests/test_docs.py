@@ -30,16 +30,6 @@ def test_examples_run(page, monkeypatch, tmp_path):
         exec(compile(source, page, "exec"), {"__name__": "__main__"})
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page]):
-        path = (ROOT / page).parent / target if target else ROOT / page
-        assert path.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-
-
 def test_every_flag_limit_reason_and_algorithm_is_documented():
     for name in [*map(flag, Settings.model_fields), *(f.name for f in dataclasses.fields(Limits))]:
         assert f"`{name}`" in PAGES["docs/server.md"]
