@@ -14,11 +14,18 @@ IntResult, WordResult = POINTER(c_int), POINTER(c_size_t)
 
 # From driver_types.h.
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_DEVICE, INVALID_HANDLE, NOT_READY = 1, 2, 101, 400, 600
-_HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE = 1, 2, 3
+_HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE, _BY_ADDRESS = 1, 2, 3, 4
 _NON_BLOCKING, _DISABLE_TIMING = 1, 2
-_MAJOR_OFFSET, _PROPERTIES_BYTES = 360, 1000  # In cudaDeviceProp, which starts with the name.
+_UNREGISTERED, _PINNED, _ON_DEVICE = 0, 1, 2
+# In cudaDeviceProp, which starts with the name.
+_WARP_OFFSET, _MAJOR_OFFSET, _PROPERTIES_BYTES = 308, 360, 1000
 _CUDA_VERSION = 13000
 _MOST_SHARED_BYTES = 48 << 10
+_MAJOR_ATTRIBUTE, _MINOR_ATTRIBUTE = 75, 76
+
+# CuPy keeps the kernels that it compiles for as long as the process lives, so these outlive a card.
+_FUNCTIONS = []  # (cubin, symbol). A function's handle is its position, from 1.
+_CUBINS = []  # Likewise for modules.
 
 
 class _Library:
@@ -48,14 +55,16 @@ class Devices(_Library):
         self._card.thread.device = device
 
     def cudaDeviceGetAttribute(self, value: IntResult, attribute: c_int, device: c_int):
-        """CuPy adds clock rates and the like to the properties. We use none of them."""
-        value[0] = 0
+        """CuPy also asks for clock rates and the like, and makes no use of them."""
+        major, minor = self._card.capability
+        value[0] = {_MAJOR_ATTRIBUTE: major, _MINOR_ATTRIBUTE: minor}.get(attribute, 0)
 
     def cudaGetDeviceProperties(self, properties: Address, device: c_int):
         if device > GPU:
             raise StatusError(INVALID_DEVICE)
         ctypes.memmove(properties, b"mock GPU".ljust(_PROPERTIES_BYTES, b"\0"), _PROPERTIES_BYTES)
         (c_int * 2).from_address(properties + _MAJOR_OFFSET)[:] = self._card.capability
+        c_int.from_address(properties + _WARP_OFFSET).value = 32
 
 
 class Allocations(_Library):
@@ -91,12 +100,21 @@ class Allocations(_Library):
         with card.call("cudaMemsetAsync"):
             card.enqueue(stream, lambda: card.memory.view(address, size).fill(byte), moved=size)
 
+    def cudaPointerGetAttributes(self, attributes: IntResult, address: Address):
+        host = _PINNED if self._is_pinned(address, 1) else _UNREGISTERED
+        attributes[0] = _ON_DEVICE if self._card.memory.find(address) else host
+        attributes[1] = GPU
+
     def cudaMemcpyAsync(
         self, target: Address, source: Address, size: c_size_t, kind: c_int, stream: Handle
     ):
         card = self._card
-        write = self._pinned if kind == _DEVICE_TO_HOST else card.memory.view
-        read = self._pinned if kind == _HOST_TO_DEVICE else card.memory.view
+        kind = _DEVICE_TO_DEVICE if kind == _BY_ADDRESS else kind  # As CuPy uses it.
+        write = _host_bytes if kind == _DEVICE_TO_HOST else card.memory.view
+        read = _host_bytes if kind == _HOST_TO_DEVICE else card.memory.view
+        host = target if kind == _DEVICE_TO_HOST else source
+        pageable = kind != _DEVICE_TO_DEVICE and not self._is_pinned(host, size)
+        assert card.allows_pageable or not pageable, "memory that is not pinned makes the host wait"
         with card.call("cudaMemcpyAsync"):
             card.enqueue(
                 stream,
@@ -104,12 +122,19 @@ class Allocations(_Library):
                 moved=2 * size if kind == _DEVICE_TO_DEVICE else 0,
                 is_computation=kind == _DEVICE_TO_DEVICE,
             )
+            recordings = [card.streams.record(stream)] if pageable else []
+        if recordings:
+            card.wait(recordings)
 
-    def _pinned(self, address, size):
-        for start, pinned in self._card.handles.items():
-            if isinstance(pinned, np.ndarray) and start <= address <= start + pinned.size - size:
-                return pinned[address - start :][:size]
-        raise AssertionError("a copy to or from memory that is not pinned makes the host wait")
+    def _is_pinned(self, address, size):
+        return any(
+            isinstance(pinned, np.ndarray) and start <= address <= start + pinned.size - size
+            for start, pinned in list(self._card.handles.items())
+        )
+
+
+def _host_bytes(address, size):
+    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
 
 
 class _Event:
@@ -186,19 +211,20 @@ class StreamsAndEvents(_Library):
 class Driver(_Library):
     _TEXT = ctypes.create_string_buffer(b"an error of the mock driver")
 
-    def __init__(self, card):
-        super().__init__(card)
-        self._functions = []  # (cubin, symbol). A function's handle is its position, from 1.
-
     def cuGetErrorName(self, status: c_int, text: WordResult):
         text[0] = ctypes.addressof(self._TEXT)
 
     def cuGetErrorString(self, status: c_int, text: WordResult):
         text[0] = ctypes.addressof(self._TEXT)
 
+    def cuCtxGetCurrent(self, context: WordResult):
+        context[0] = 1
+
     def cuModuleLoadData(self, module: WordResult, image: Address):
         with self._card.call("cuModuleLoadData"):
-            module[0] = self._card.new_handle(_elf_file_at(image))
+            _CUBINS.append(_elf_file_at(image))
+            module[0] = len(_CUBINS)
+            self._card.handles[module[0]] = "a module"
 
     def cuModuleUnload(self, module: Handle):
         with self._card.call("cuModuleUnload"):
@@ -206,8 +232,8 @@ class Driver(_Library):
 
     def cuModuleGetFunction(self, function: WordResult, module: Handle, symbol: c_char_p):
         with self._card.call("cuModuleGetFunction"):
-            self._functions.append((self._card.handles[module], symbol.decode()))
-            function[0] = len(self._functions)
+            _FUNCTIONS.append((_CUBINS[module - 1], symbol.decode()))
+            function[0] = len(_FUNCTIONS)
 
     def cuLaunchKernel(
         self, function: Handle,
@@ -215,7 +241,7 @@ class Driver(_Library):
         block_x: c_uint, block_y: c_uint, block_z: c_uint,
         shared: c_uint, stream: Handle, parameters: WordResult, extra: Address,
     ):  # fmt: skip
-        card, (cubin, symbol) = self._card, self._functions[function - 1]
+        card, (cubin, symbol) = self._card, _FUNCTIONS[function - 1]
         grid, block = (grid_x, grid_y, grid_z), (block_x, block_y, block_z)
         if 0 in (*grid, *block) or shared > _MOST_SHARED_BYTES or extra:
             raise StatusError(INVALID_VALUE)

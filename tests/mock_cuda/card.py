@@ -24,6 +24,7 @@ class Card:
         self.computes = True  # Without it only copies to and from the host are done.
         self.kernel_seconds = lambda symbol, blocks: 1e-5  # By the device's own clock.
         self.bytes_per_second = math.inf  # Read and written, by fills and copies on the device.
+        self.allows_pageable = False  # Copies with memory that is not pinned, as in `array.get()`.
         self.refusals = {}  # The name of an entry point -> the status that it returns instead.
         self.running = threading.Event()  # Cleared, the device stands still, and waits block.
         self.running.set()

@@ -5,6 +5,7 @@ the first bytes of each function are overwritten with a jump. CuPy reaches the d
 pointers, which are simply set. This needs x86-64, and `nm` to read CuPy's symbols.
 """
 
+import atexit
 import contextlib
 import ctypes
 import functools
@@ -44,6 +45,7 @@ def redirected(libraries, on_mistake):
     with contextlib.ExitStack() as undo:
         # CuPy loads the driver, and sets its pointers, for as long as this variable is None.
         undo.enter_context(_patched(_driver_pointers()["_L"], struct.pack("Q", id(driver))))
+        _ignore_unloading_at_exit()
         callbacks = []  # They must outlive the jumps to them.
         for library in libraries:
             for name, method in inspect.getmembers(library, inspect.ismethod):
@@ -63,6 +65,16 @@ def doing_nothing(names, device):
         for name in names:
             undo.enter_context(_leading_to(name, _function("cudaSetDevice")))
         yield
+
+
+@functools.cache
+def _ignore_unloading_at_exit():
+    """CuPy unloads the kernels that it has compiled only then, and would look for a real driver."""
+    pointers = _driver_pointers()
+    succeeds = _address_of(_LIBC.sched_yield)  # Any C function that returns 0 would do.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(driver))  # `_L` owns a reference.
+    for name, value in (("_L", id(driver)), ("cuModuleUnload", succeeds)):
+        atexit.register(ctypes.memmove, pointers[name], struct.pack("Q", value), 8)
 
 
 def _callback(method, on_mistake):
