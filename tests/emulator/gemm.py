@@ -3,14 +3,15 @@
 import numpy as np
 
 from opwire_kernels.devices.base import bytes_of
-from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32
+from opwire_kernels.tensors import FLOAT32, FLOAT64, FLOATS
 
 
 def multiply(gpu, product, tf32):
     dtype = product.a.tensor.dtype
-    assert dtype in (FLOAT32, FLOAT16, BFLOAT16)
+    assert dtype in FLOATS
+    wide = FLOAT64 if dtype == FLOAT64 else FLOAT32
     assert product.b.tensor.dtype == dtype
-    assert product.c.tensor.dtype in (dtype, FLOAT32)
+    assert product.c.tensor.dtype in (dtype, wide)
     assert not product.c.transposed
     assert min(product.m, product.n, product.k, product.batch) >= 1
 
@@ -18,11 +19,11 @@ def multiply(gpu, product, tf32):
     _, b = _operand(gpu, product.b, product.batch, product.k, product.n)
     stored, c = _operand(gpu, product.c, product.batch, product.m, product.n)
     _require_distinct_elements(c)
-    a, b = a.astype(FLOAT32), b.astype(FLOAT32)
-    if tf32:
+    a, b = a.astype(wide), b.astype(wide)
+    if tf32 and dtype == FLOAT32:
         a, b = _to_tf32(a), _to_tf32(b)
     with np.errstate(all="ignore"):
-        c[...] = a @ b + c.astype(FLOAT32) if product.accumulate else a @ b
+        c[...] = a @ b + c.astype(wide) if product.accumulate else a @ b
     gpu.write(product.c.tensor, 0, bytes_of(stored))
 
 

@@ -1,21 +1,20 @@
 """The functions of cuBLAS that CuPy calls for us. They follow the cuBLAS manual."""
 
-from ctypes import POINTER, c_float, c_int, c_longlong
+from ctypes import c_double, c_float, c_int, c_longlong
 
 import numpy as np
 
-from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32
+from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from tests.mock_cuda.api import Address, Handle, WordResult
 from tests.mock_cuda.entry_points import StatusError
 
 # From cublas_api.h and library_types.h.
-COMPUTE_32F, COMPUTE_32F_FAST_TF32 = 68, 77
+COMPUTE_32F, COMPUTE_64F, COMPUTE_32F_FAST_TF32 = 68, 70, 77
 ALLOC_FAILED, INVALID_VALUE, EXECUTION_FAILED, NOT_SUPPORTED = 3, 7, 13, 15
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
-_DTYPES = {0: FLOAT32, 2: FLOAT16, 14: BFLOAT16}
+_DTYPES = {0: FLOAT32, 1: FLOAT64, 2: FLOAT16, 14: BFLOAT16}
 _SECONDS_OF_A_PRODUCT = 1e-5
-
-Scalar = POINTER(c_float)
+_COMPUTE_TYPES = {FLOAT32: (COMPUTE_32F, COMPUTE_32F_FAST_TF32), FLOAT64: (COMPUTE_64F,)}
 
 
 class _Operand:
@@ -58,29 +57,31 @@ class Cublas:
 
     def cublasGemmStridedBatchedEx(
         self, handle: Handle, transpose_a: c_int, transpose_b: c_int,
-        m: c_int, n: c_int, k: c_int, alpha: Scalar,
+        m: c_int, n: c_int, k: c_int, alpha: Address,
         a_address: Address, a_type: c_int, a_leading: c_int, a_stride: c_longlong,
         b_address: Address, b_type: c_int, b_leading: c_int, b_stride: c_longlong,
-        beta: Scalar,
+        beta: Address,
         c_address: Address, c_type: c_int, c_leading: c_int, c_stride: c_longlong,
         batch: c_int, compute_type: c_int, algorithm: c_int,
     ):  # fmt: skip
         """C = alpha op(A) op(B) + beta C, where op(A) is m by k and op(B) is k by n."""
-        card, alpha, beta = self._card, alpha[0], beta[0]
+        scalar, wide = (c_double, FLOAT64) if compute_type == COMPUTE_64F else (c_float, FLOAT32)
+        card = self._card
+        alpha, beta = (scalar.from_address(factor).value for factor in (alpha, beta))
         assert self._math_mode == _DISALLOW_REDUCED_PRECISION_REDUCTION
         a = _Operand(a_address, a_type, a_leading, a_stride, (batch, m, k), transposed=transpose_a)
         b = _Operand(b_address, b_type, b_leading, b_stride, (batch, k, n), transposed=transpose_b)
         c = _Operand(c_address, c_type, c_leading, c_stride, (batch, m, n))
-        allowed = (COMPUTE_32F, COMPUTE_32F_FAST_TF32) if a.dtype == FLOAT32 else (COMPUTE_32F,)
-        if a.dtype != b.dtype or c.dtype not in (a.dtype, FLOAT32) or compute_type not in allowed:
+        allowed = _COMPUTE_TYPES.get(a.dtype, (COMPUTE_32F,))
+        if a.dtype != b.dtype or c.dtype not in (a.dtype, wide) or compute_type not in allowed:
             raise StatusError(NOT_SUPPORTED)
 
         def multiply():
             left, right, result = (operand.view(card.memory) for operand in (a, b, c))
             with np.errstate(all="ignore"):
-                sums = alpha * (left.astype(FLOAT32) @ right.astype(FLOAT32))
+                sums = alpha * (left.astype(wide) @ right.astype(wide))
                 # With a beta of zero, C need not hold numbers.
-                result[...] = sums + beta * result.astype(FLOAT32) if beta else sums
+                result[...] = sums + beta * result.astype(wide) if beta else sums
 
         with card.call("cublasGemm", EXECUTION_FAILED):
             card.counts[f"compute type {compute_type}"] += 1

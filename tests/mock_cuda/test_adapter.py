@@ -62,6 +62,7 @@ def test_any_thread_may_call_whatever_device_it_was_on(gpu):
         ((9, 0), np.float32, True, cublas.COMPUTE_32F_FAST_TF32),
         ((9, 0), np.float32, False, cublas.COMPUTE_32F),
         ((9, 0), np.float16, True, cublas.COMPUTE_32F),
+        ((9, 0), np.float64, True, cublas.COMPUTE_64F),
         ((7, 5), np.float32, True, cublas.COMPUTE_32F),
     ],
 )

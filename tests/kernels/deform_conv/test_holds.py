@@ -86,17 +86,16 @@ def test_no_launch_is_long(operator, axis):
 @pytest.fixture
 def tiny_steps(monkeypatch):
     """Cuts small calls as if they were huge."""
-    family = "opwire_kernels.ops.deform_conv"
     for name, value in {
-        "cpu_sampling._PART_VECTORS": 16,
-        "cpu_copies.STEP_ELEMENTS": 16 * 256,
-        "cpu.STEP_ELEMENTS": 50,
-        "cpu_products._SMALL_BLOCK": 20_000,
-        "cpu_products._LARGE_BLOCK": 20_000,
-        "cuda._MOST_BLOCK_COST": 20_000,
-        "cuda_launches._MOST_TILES": 1,
+        "ops.deform_conv.cpu.sampling._PART_VECTORS": 16,
+        "ops.deform_conv.cpu.copies.STEP_ELEMENTS": 16 * 256,
+        "ops.deform_conv.cpu.STEP_ELEMENTS": 50,
+        "devices.cpu.products._SMALL_BLOCK": 20_000,
+        "devices.cpu.products._LARGE_BLOCK": 20_000,
+        "devices.cuda.products._MOST_BLOCK_COST": 20_000,
+        "ops.deform_conv.cuda.launches._MOST_TILES": 1,
     }.items():
-        monkeypatch.setattr(f"{family}.{name}", value)
+        monkeypatch.setattr(f"opwire_kernels.{name}", value)
     monkeypatch.setattr(cpu_device, "SLICE_SECONDS", -1)
     monkeypatch.setattr("opwire_kernels.devices.cuda.gpu.GpuRun._launch_work", 1)
 

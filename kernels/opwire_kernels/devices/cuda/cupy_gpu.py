@@ -27,7 +27,7 @@ from opwire_kernels.devices.cuda.gpu import Dimensions, Gemm, Gpu, GpuTensor, Ma
 from opwire_kernels.devices.cuda.kernel import Kernel, Module
 from opwire_kernels.devices.cuda.nvrtc import compile_module
 from opwire_kernels.errors import DeviceFaultError, DeviceUnavailableError
-from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, TensorSpec, ceil_div
+from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TensorSpec, ceil_div
 
 # isort: split
 import cupy
@@ -45,11 +45,14 @@ _CACHE_SLACK_BYTES = 256 << 20  # Blocks are rounded up, so a cache of just the 
 # CuPy does not name this one. It keeps the partial sums of 16-bit products in float32.
 _CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 _CUDA_TYPES = {
+    FLOAT64: runtime.CUDA_R_64F,
     FLOAT32: runtime.CUDA_R_32F,
     FLOAT16: runtime.CUDA_R_16F,
     BFLOAT16: runtime.CUDA_R_16BF,
 }
-_ZERO, _ONE = ctypes.c_float(0), ctypes.c_float(1)
+# cuBLAS reads its two factors through pointers, in the type that it sums in.
+_FLOAT_FACTORS = ctypes.c_float(0), ctypes.c_float(1)
+_DOUBLE_FACTORS = ctypes.c_double(0), ctypes.c_double(1)
 
 
 class _Closable(Protocol):
@@ -197,7 +200,13 @@ class CupyGpu(Gpu):
 
     def gemm(self, product: Gemm, *, tf32: bool) -> None:
         a, b, c = product.a, product.b, product.c
-        use_tf32 = tf32 and a.tensor.dtype == FLOAT32 and self.compute_capability >= 80
+        compute_type = cublas.CUBLAS_COMPUTE_32F
+        zero, one = map(ctypes.addressof, _FLOAT_FACTORS)
+        if a.tensor.dtype == FLOAT64:
+            compute_type = cublas.CUBLAS_COMPUTE_64F
+            zero, one = map(ctypes.addressof, _DOUBLE_FACTORS)
+        elif tf32 and a.tensor.dtype == FLOAT32 and self.compute_capability >= 80:
+            compute_type = cublas.CUBLAS_COMPUTE_32F_FAST_TF32
         # cuBLAS is column-major, and sees each matrix transposed: so it is asked for c' = b' a'.
         with self._cuda, self._as_current_stream:  # CuPy hands its current stream to cuBLAS.
             self._compute()
@@ -208,13 +217,13 @@ class CupyGpu(Gpu):
                 product.n,
                 product.m,
                 product.k,
-                ctypes.addressof(_ONE),
+                one,
                 *_operand(b),
                 *_operand(a),
-                ctypes.addressof(_ONE if product.accumulate else _ZERO),
+                one if product.accumulate else zero,
                 *_operand(c),
                 product.batch,
-                cublas.CUBLAS_COMPUTE_32F_FAST_TF32 if use_tf32 else cublas.CUBLAS_COMPUTE_32F,
+                compute_type,
                 cublas.CUBLAS_GEMM_DEFAULT,
             )
 

@@ -83,9 +83,10 @@ class Matrices:
 
 @dataclass(frozen=True)
 class Gemm:
-    """c[m, n] = a[m, k] @ b[k, n], for each of `batch`, with sums in float32.
+    """c[m, n] = a[m, k] @ b[k, n], for each of `batch`, with sums in float32, or float64.
 
     `a` and `b` share a dtype: float32, float16 or bfloat16. `c` has theirs, or is float32.
+    Otherwise all three are float64.
     """
 
     a: Matrices

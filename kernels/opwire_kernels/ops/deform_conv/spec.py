@@ -125,7 +125,7 @@ def check_forward(
     dilation: PairLike = 1,
     flip: bool = False,
 ) -> DeformConv:
-    _check_dtypes(x, weight=weight, offset=offset, mask=mask, bias=bias)
+    check_dtypes(x, weight=weight, offset=offset, mask=mask, bias=bias)
     problem = _check(x, "weight", weight.shape, offset, mask, stride, padding, dilation, flip)
     if bias is not None:
         checks.require_shape("bias", bias, (problem.out_channels,), "one value per output channel")
@@ -144,7 +144,7 @@ def check_backward_data(
     dilation: PairLike = 1,
     flip: bool = False,
 ) -> DeformConv:
-    _check_dtypes(x, weight=weight, offset=offset, mask=mask, grad=grad)
+    check_dtypes(x, weight=weight, offset=offset, mask=mask, grad=grad)
     problem = _check(x, "weight", weight.shape, offset, mask, stride, padding, dilation, flip)
     _check_grad(problem, grad)
     shapes = x.shape, offset.shape, problem.output_shape(problem.mask_channels)
@@ -163,14 +163,14 @@ def check_backward_filter(
     dilation: PairLike = 1,
     flip: bool = False,
 ) -> DeformConv:
-    _check_dtypes(x, offset=offset, mask=mask, grad=grad)
+    check_dtypes(x, offset=offset, mask=mask, grad=grad)
     shape = tuple(weight_shape)
     problem = _check(x, "weight_shape", shape, offset, mask, stride, padding, dilation, flip)
     _check_grad(problem, grad)
     return replace(problem, result_shapes=(shape,))
 
 
-def _check_dtypes(x: TensorSpec, **others: TensorSpec | None) -> None:
+def check_dtypes(x: TensorSpec, **others: TensorSpec | None) -> None:
     checks.require_dtype("x", x, DTYPES)
     for name, tensor in others.items():
         if tensor is not None:
@@ -191,7 +191,7 @@ def _check(
     checks.require_axes("x", x, ("N", "IC", "IH", "IW"))
     checks.require_filled("x", x.shape)
     batch, channels, height, width = x.shape
-    groups, out_channels = _check_weight(weight_name, weight, x)
+    groups, out_channels = check_weight(weight_name, weight, x)
     window = check_window((height, width), (weight[-2], weight[-1]), stride, padding, dilation)
     deformable_groups = _check_offset(offset, x, window)
     problem = DeformConv(
@@ -203,7 +203,7 @@ def _check(
     return problem
 
 
-def _check_weight(name: str, shape: Shape, x: TensorSpec) -> tuple[int, int]:
+def check_weight(name: str, shape: Shape, x: TensorSpec) -> tuple[int, int]:
     """Returns the counts of groups and of output channels."""
     came = f"{name} has shape {shape}" if name == "weight" else f"{name} is {shape}"
     if len(shape) not in (4, 5):

@@ -77,6 +77,7 @@ def _read_piece(
     """Widens a piece of one channel of a filter, in the order in which it meets the image."""
     pack, _, _, down, across = geometry
     plane = plane_start(channel, down.filter * across.filter, pack)
+    plane %= weight.size  # In conv2d, all samples share one set of filters.
     at = 0 if down.step > 0 else taps.size - 1
     for p in range(rows[1]):
         start = (rows[0] + p * down.stride) * across.filter + columns[0]

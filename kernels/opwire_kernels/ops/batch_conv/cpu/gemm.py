@@ -62,6 +62,7 @@ def _gather_filters(
     next_channel = plane_start(1, area, pack)
     for channel in range(tile.channels):
         start = (convolution * out_channels + tile.first_channel + channel) * in_channels * area
+        start %= weight.size  # In conv2d, all samples share one set of filters.
         for k in range(depth):
             at, partner = start + taps[k, _WEIGHT], taps[k, _PAIRED] * next_channel
             filters[unsigned(channel * depth + k)] = operand(filters, weight, at, partner)

@@ -9,11 +9,16 @@ from opwire_kernels.ops.convert import reference
 from opwire_kernels.ops.convert.cpu.cast import cast_elements
 from opwire_kernels.ops.convert.cpu.relayout import move_cells, transpose_tiles
 from opwire_kernels.ops.convert.spec import COMMON_DTYPES, Cast, Relayout
-from opwire_kernels.tensors import Array, ceil_div
+from opwire_kernels.tensors import Array, TensorSpec, ceil_div
 
 _WORD_SIZES = (1, 2, 4, 8)
 _PART_BYTES = 256 << 10  # A cell may be a whole row of an image, so longer ones move in parts.
 _STRETCH = 1 << 15  # NumPy's temporaries for so many elements stay in the second-level cache.
+
+
+def convert(cpu: CpuRun, x: Array, y: Array) -> None:
+    """A plain cast, as a step of another operator. Both arrays are dense, and have one shape."""
+    _cast(cpu, Cast(TensorSpec.of(x), TensorSpec.of(y), 1, 0), x, y)
 
 
 def _cast(cpu: CpuRun, problem: Cast, x: Array, y: Array) -> None:

@@ -51,6 +51,12 @@ _RELAYOUT = Module(
 )
 
 
+def convert(gpu: GpuRun, x: GpuTensor, y: GpuTensor) -> None:
+    """A plain cast, as a step of another operator. Both tensors have one size."""
+    with gpu.moving():
+        _cast(gpu, Cast(x, y, 1, 0), x, y)
+
+
 def _cast(gpu: GpuRun, problem: Cast, x: GpuTensor, y: GpuTensor) -> None:
     if problem.is_copy:
         gpu.copy(y, x)

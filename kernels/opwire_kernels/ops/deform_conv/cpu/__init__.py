@@ -8,11 +8,11 @@ import numpy as np
 
 from opwire_kernels.algorithms import Algorithm, Target
 from opwire_kernels.devices.cpu.device import CpuRun, Steps
+from opwire_kernels.devices.cpu.products import Operand, multiply
 from opwire_kernels.ops.deform_conv import columns
 from opwire_kernels.ops.deform_conv.columns import Chunk, Chunks
 from opwire_kernels.ops.deform_conv.cpu.call import Call
 from opwire_kernels.ops.deform_conv.cpu.copies import STEP_ELEMENTS
-from opwire_kernels.ops.deform_conv.cpu.products import Operand, multiply
 from opwire_kernels.ops.deform_conv.cpu.tiling import Pass, plan_tiles
 from opwire_kernels.ops.deform_conv.spec import DeformConv, wants_tap_grads, wants_x_grad
 from opwire_kernels.tensors import Array, TensorSpec, ceil_div

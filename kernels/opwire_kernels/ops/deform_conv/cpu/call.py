@@ -6,10 +6,10 @@ import numpy as np
 
 from opwire_kernels.devices.cpu.device import CpuRun, Steps
 from opwire_kernels.devices.cpu.floats import numeric
+from opwire_kernels.devices.cpu.products import Operand, multiply
 from opwire_kernels.ops.deform_conv import columns
 from opwire_kernels.ops.deform_conv.columns import Chunk, Chunks
 from opwire_kernels.ops.deform_conv.cpu import copies, sampling
-from opwire_kernels.ops.deform_conv.cpu.products import Operand, multiply
 from opwire_kernels.ops.deform_conv.cpu.tiling import Pass, Slot, plan_tiles, split_workspace
 from opwire_kernels.ops.deform_conv.spec import DeformConv
 from opwire_kernels.tensors import Array, ceil_div

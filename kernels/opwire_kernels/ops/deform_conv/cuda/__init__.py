@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from opwire_kernels.algorithms import Algorithm, Target
 from opwire_kernels.devices.cuda.gpu import Gemm, GpuRun, GpuTensor, Matrices
+from opwire_kernels.devices.cuda.products import MAX_CUBLAS_SIZE, multiply
 from opwire_kernels.ops.deform_conv import columns
-from opwire_kernels.ops.deform_conv.blocks import Sizes, blocks
 from opwire_kernels.ops.deform_conv.columns import Chunk
 from opwire_kernels.ops.deform_conv.cuda import launches
 from opwire_kernels.ops.deform_conv.cuda.chunks import Pass, Workspace, pitch_of, plan_chunks
@@ -15,8 +15,6 @@ from opwire_kernels.ops.deform_conv.cuda.launches import Gradients, Launcher, So
 from opwire_kernels.ops.deform_conv.spec import DeformConv, wants_tap_grads, wants_x_grad
 from opwire_kernels.tensors import TensorSpec
 
-_MAX_CUBLAS_SIZE = 2**31 - 1
-_MOST_BLOCK_COST = GpuRun.SLICE_WORK * 5 // 4  # That of a full chunk, with what it moves.
 _MAX_TERM_BITS = 28  # Leaves each term of an exact sum the precision of a float32.
 
 
@@ -77,7 +75,9 @@ class _Call:
         """outputs = weights @ columns"""
         weights, sampled, outputs = self._matrices(chunk)
         m, k = self._problem.group_out_channels, self._problem.filter_size
-        self._multiply(Gemm(weights, sampled, outputs, m, chunk.length, k, self._problem.groups))
+        multiply(
+            self._gpu, Gemm(weights, sampled, outputs, m, chunk.length, k, self._problem.groups)
+        )
 
     def column_gradient(self, chunk: Chunk, grad: GpuTensor) -> None:
         """columns = weights^T @ grad"""
@@ -86,9 +86,11 @@ class _Call:
         weights, sampled, outputs = self._matrices(chunk)
         m, n, k = problem.filter_size, chunk.length, problem.group_out_channels
         if problem.groups == 1:  # cuBLAS cannot store a transpose, so transpose the equation.
-            self._multiply(Gemm(_transposed(outputs), weights, _transposed(sampled), n, m, k))
+            multiply(self._gpu, Gemm(_transposed(outputs), weights, _transposed(sampled), n, m, k))
         else:
-            self._multiply(Gemm(_transposed(weights), outputs, sampled, m, n, k, problem.groups))
+            multiply(
+                self._gpu, Gemm(_transposed(weights), outputs, sampled, m, n, k, problem.groups)
+            )
             width = problem.window.taps * chunk.pitch
             self.launch.transpose(scratch.grouped, scratch.columns, 1, problem.channels, width)
 
@@ -98,19 +100,7 @@ class _Call:
         self.launch.pack(chunk, self.at_hand(grad), self.scratch.outputs)
         weights, sampled, outputs = self._matrices(chunk)
         sizes = problem.group_out_channels, problem.filter_size, chunk.length, problem.groups
-        self._multiply(Gemm(outputs, _transposed(sampled), weights, *sizes, accumulate=True))
-
-    def _multiply(self, whole: Gemm) -> None:
-        """A chunk is usually one block. One position may be too much, and a thin product too."""
-        sizes = Sizes(whole.batch, whole.m, whole.n, whole.k)
-        for batch, m, n, k in blocks(sizes, _MOST_BLOCK_COST):
-            block = Sizes(*(span.stop - span.start for span in (batch, m, n, k)))
-            if block == sizes:
-                self._gpu.gemm(whole)
-                return
-            a, b = _part(whole.a, batch, m, k), _part(whole.b, batch, k, n)
-            c, adds = _part(whole.c, batch, m, n), whole.accumulate or k.start > 0
-            self._gpu.gemm(Gemm(a, b, c, block.m, block.n, block.k, block.batch, adds))
+        multiply(self._gpu, Gemm(outputs, _transposed(sampled), weights, *sizes, accumulate=True))
 
     def _sources(self) -> Sources:
         mask = None if self._mask is None else self.at_hand(self._mask)
@@ -127,12 +117,6 @@ class _Call:
             else Matrices(scratch.grouped, chunk.pitch, size * chunk.pitch),
             Matrices(scratch.outputs, chunk.pitch, filters * chunk.pitch),
         )
-
-
-def _part(matrices: Matrices, batch: slice, rows: slice, across: slice) -> Matrices:
-    row, column = (across.start, rows.start) if matrices.transposed else (rows.start, across.start)
-    first = batch.start * matrices.batch_stride + row * matrices.row_stride + column
-    return replace(matrices, tensor=matrices.tensor.at(first))
 
 
 def _transposed(matrices: Matrices) -> Matrices:
@@ -219,8 +203,8 @@ def _backward_filter(
 
 
 def _objection(kind: Pass, problem: DeformConv, target: Target) -> str | None:
-    if max(problem.filter_size, problem.out_channels) > _MAX_CUBLAS_SIZE:
-        return f"serves at most {_MAX_CUBLAS_SIZE} filters, of as many weights each"
+    if max(problem.filter_size, problem.out_channels) > MAX_CUBLAS_SIZE:
+        return f"serves at most {MAX_CUBLAS_SIZE} filters, of as many weights each"
     if kind is Pass.EXACT_DATA and term_bits(problem) > _MAX_TERM_BITS:
         return f"needs OH * OW * KH * KW to be at most {1 << _MAX_TERM_BITS}"
     return None

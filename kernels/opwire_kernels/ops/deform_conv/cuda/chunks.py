@@ -7,15 +7,15 @@ from typing import Generic, NamedTuple, TypeVar
 
 from opwire_kernels.algorithms import Target
 from opwire_kernels.devices.cuda.gpu import GpuRun
+from opwire_kernels.devices.cuda.products import cublas_takes
 from opwire_kernels.ops.deform_conv import columns
 from opwire_kernels.ops.deform_conv.cuda.taps import carried_floats
 from opwire_kernels.ops.deform_conv.spec import DeformConv, wants_tap_grads, wants_x_grad
-from opwire_kernels.tensors import BFLOAT16, FLOAT32, DType, TensorSpec, round_up, spec
+from opwire_kernels.tensors import FLOAT32, DType, TensorSpec, round_up, spec
 
 _ROW_MULTIPLE = 8  # Tensor cores want 16-bit rows that start at multiples of 16 bytes.
 _MIN_PADDED_ROW = 64
-_FIRST_WITH_BFLOAT16 = 80
-_MAX_LENGTH = 1 << 24  # Far below the 32 bits of cuBLAS.
+MAX_LENGTH = 1 << 24  # Far below the 32 bits of cuBLAS.
 
 _Tensor = TypeVar("_Tensor", bound=TensorSpec)
 
@@ -59,7 +59,7 @@ def plan_chunks(kind: Pass, problem: DeformConv, target: Target) -> Chunking:
     image_bytes, position_bytes = size(2, 0) - needed, size(1, 1) - needed
     room = columns.spare_bytes(target.workspace_budget, needed)
     pixels = problem.window.output_pixels
-    longest = min(GpuRun.SLICE_WORK // problem.position_work, _MAX_LENGTH)
+    longest = min(GpuRun.SLICE_WORK // problem.position_work, MAX_LENGTH)
 
     padding_bytes = (_ROW_MULTIPLE - 1) * position_bytes
     fitting = (room + image_bytes - padding_bytes) // (image_bytes + pixels * position_bytes)
@@ -72,9 +72,9 @@ def plan_chunks(kind: Pass, problem: DeformConv, target: Target) -> Chunking:
     return Chunking(samples, length, _workspace(kind, problem, target, samples, pitch_of(length)))
 
 
-def _operand_dtype(problem: DeformConv, target: Target) -> DType:
+def operand_dtype(problem: DeformConv, target: Target) -> DType:
     """16-bit values stay so only where tensor cores can multiply them."""
-    served = problem.dtype != BFLOAT16 or target.compute_capability >= _FIRST_WITH_BFLOAT16
+    served = cublas_takes(problem.dtype, target)
     return problem.dtype if served and problem.group_channels % _ROW_MULTIPLE == 0 else FLOAT32
 
 
@@ -82,7 +82,7 @@ def _workspace(
     kind: Pass, problem: DeformConv, target: Target, samples: int, pitch: int
 ) -> Workspace[TensorSpec]:
     """A tensor that goes unused has a single element."""
-    operand = _operand_dtype(problem, target)
+    operand = operand_dtype(problem, target)
     data, exact = kind in (Pass.DATA, Pass.EXACT_DATA), kind is Pass.EXACT_DATA
     scatters = data and wants_x_grad(target)
     images, sampled = samples * problem.image_size, pitch * problem.column_size

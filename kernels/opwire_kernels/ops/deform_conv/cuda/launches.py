@@ -38,15 +38,15 @@ _SCATTER_COST = 4  # Against sampling. Atomic adds take turns if taps land on on
 _WORK_TO_WALK = 1 << 15  # What a whole card could do while one warp waits for a channel.
 _FIRST_WITH_VECTOR_ATOMICS = 90
 
-_WIDENED = list(dict.fromkeys((dtype, column) for dtype in DTYPES for column in (dtype, FLOAT32)))
+WIDENED = list(dict.fromkeys((dtype, column) for dtype in DTYPES for column in (dtype, FLOAT32)))
 _SUMMED = list(itertools.product(DTYPES, (FLOAT32, FLOAT64)))
 
 _SAMPLE = Module(
     "ops/deform_conv/cuda/sample.cu",
-    [instance("sample_columns", *types, 1, INT64) for types in _WIDENED],
+    [instance("sample_columns", *types, 1, INT64) for types in WIDENED],
     wide=[
         instance("sample_columns", dtype, column, VECTOR_BYTES // column.itemsize, INT32)
-        for dtype, column in _WIDENED
+        for dtype, column in WIDENED
     ],
 )
 _SPREAD = Module(
@@ -56,9 +56,9 @@ _SPREAD = Module(
 )
 _ARRANGE = Module(
     "ops/deform_conv/cuda/arrange.cu",
-    [instance("transpose", *types) for types in _WIDENED]
+    [instance("transpose", *types) for types in WIDENED]
     + [instance("transpose", sums, dtype) for dtype, sums in _SUMMED]
-    + [instance("pack", *types) for types in _WIDENED]
+    + [instance("pack", *types) for types in WIDENED]
     + [instance("unpack", dtype) for dtype in DTYPES],
 )
 MODULES = (_SAMPLE, _SPREAD, _ARRANGE)

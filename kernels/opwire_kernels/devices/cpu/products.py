@@ -10,10 +10,10 @@ from collections.abc import Generator
 
 import numpy as np
 
+from opwire_kernels.devices.blocks import Sizes, blocks
 from opwire_kernels.devices.cpu.device import Steps
 from opwire_kernels.devices.cpu.jit import kernel
-from opwire_kernels.ops.deform_conv.blocks import Sizes, blocks
-from opwire_kernels.tensors import Array
+from opwire_kernels.tensors import FLOAT32, Array
 
 _SMALL_BLOCK, _LARGE_BLOCK = 1 << 23, 1 << 29
 _SCANNED_AT_ONCE = 1 << 22
@@ -51,10 +51,10 @@ def _least_magnitude(bits: Array) -> float:
 
 
 def multiply(a: Operand, b: Operand, out: Array) -> Steps:
-    """out = a @ b"""
+    """out = a @ b, all of one dtype. Only float32 ever gets the large blocks."""
     whole, most_cost = Sizes(*out.shape, a.matrices.shape[2]), _SMALL_BLOCK  # type: ignore[call-arg]
     # A thin product mostly moves its operands, so a look at them would cost more than it saves.
-    if most_cost < whole.cost < 4 * math.prod(whole):
+    if out.dtype == FLOAT32 and whole.cost > most_cost and not whole.is_thin:
         least_a = yield from a.least()
         least_b = yield from b.least()
         if min(least_a, least_b) >= _LEAST_NORMAL and least_a * least_b >= _LEAST_SAFE_PRODUCT:
