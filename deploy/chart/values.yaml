@@ -21,6 +21,8 @@ allowAnonymous: false
 
 inference:
   enabled: false # The Open Inference Protocol, on port 8001.
+plugins: [] # Modules or files in the pod, such as [acme, /etc/opwire/plugins/nms.py].
+pluginsConfigMap: "" # Its files appear in /etc/opwire/plugins.
 extraArgs: [] # Such as [--memory-limit=16GiB].
 extraEnv: []
 listenHost: 0.0.0.0 # "[::]" where pods have only IPv6.

@@ -1,10 +1,12 @@
 """The chart's values, the alert rules and the Compose file, each through its own tool."""
 
 import json
+import shlex
 
 import yaml
 
 import opwire
+from opwire_kernels.plugins.loading import load_plugins
 from opwire_server._config.settings import read_settings
 from tests.cluster import programs
 from tests.cluster.check_release import CHART, EVERYTHING
@@ -14,6 +16,7 @@ _REFUSED_VALUES = {
     "replicas=3": "set tenantsSecret, clientCaSecret or allowAnonymous",
     "clientCaSecret=ca": "clientCaSecret needs tlsSecret",
     "allowAnonymous=true,replicaCount=3": "replicaCount",
+    "allowAnonymous=true,pluginsConfigMap=ours": "pluginsConfigMap needs plugins",
     "allowAnonymous=true,device=auto": "device",
 }
 
@@ -35,6 +38,22 @@ def chart(folder, flags):
     assert container["image"] == "opwire:20250101"
     assert container["resources"]["limits"].keys() == {"memory"}
     assert {"--device=cpu", "--allow-anonymous"} <= set(container["args"])
+    _check_documented_plugin(template)
+
+
+def _check_documented_plugin(template):
+    """The flag must lead to the file that the guide puts in the ConfigMap."""
+    commands = programs.documented("deployment.md", "pluginsConfigMap").replace("\\\n", "")
+    create, upgrade = map(shlex.split, commands.splitlines())
+    name, file = create[create.index("configmap") + 1], ROOT / create[-1]
+    rendered = programs.run(*template, "--set=allowAnonymous=true", *upgrade[-2:])
+    objects = {entry["kind"]: entry for entry in yaml.safe_load_all(rendered)}
+    pod = objects["Deployment"]["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    (volume,) = (each for each in pod["volumes"] if each.get("configMap") == {"name": name})
+    (mount,) = (each for each in container["volumeMounts"] if each["name"] == volume["name"])
+    assert f"--plugins={mount['mountPath']}/{file.name}" in container["args"]
+    assert [plugin.name for plugin in load_plugins([str(file)])] == ["example.nms"]
 
 
 def alerts(folder, flags):

@@ -31,6 +31,15 @@ x, weight = numpy.ones((1, 1, 1, 1), "int8"), numpy.ones((1, 2, 1, 1, 1), "int8"
 for new in ({"weight_scale": [1, 2]}, {"weight_scale": 1, "activation": "silu"}):
     with opwire.Client(sys.argv[1]) as client, pytest.raises(opwire.Unimplemented, match="newer"):
         client.batch_conv_bias(x, weight, x_scale=1, out_scale=1, **new)
+with opwire.Client(sys.argv[1]) as client:
+    graph = client.graph()
+    for run in (
+        lambda: client.call("acme.shrink", x, level=0.5),
+        lambda: client.call("acme.shrink", numpy.ones(8 << 20, "int8")),
+        lambda: graph.run(graph.call("acme.shrink", graph.cast(x, "float32"))),
+    ):
+        with pytest.raises(opwire.Unimplemented, match="newer"):
+            run()
 """
 _REFUSALS = {
     "argument, unary": ("InvalidArgument", "BAD_ARGUMENT"),

@@ -18,15 +18,19 @@ except ImportError as missing:
     pytest.skip(f"the mock needs CuPy and cuBLAS: {missing}", allow_module_level=True)
 
 
-@pytest.fixture
-def card():
+def card_or_skip():
     if platform.machine() != "x86_64":
         pytest.skip("the mock patches x86-64 machine code")
     if why := missing_tool():
         pytest.skip(why)
     if cuda_device.cache_info().currsize:
         pytest.skip("this process is using a real GPU")
-    with installed() as mock:
+    return installed()
+
+
+@pytest.fixture
+def card():
+    with card_or_skip() as mock:
         yield mock
 
 

@@ -59,11 +59,14 @@ class Environment:
         status = self.run("bin/opwire", "status", address)
         assert "deform_conv2d" in status.stdout, status.stderr
 
-    def check_server(self, cache):
+    def server(self, cache, *flags):
         # ServerProcess starts this interpreter, which at once becomes the installed command.
         command = ["-c", "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"]
         program = self.folder / "bin/opwire-server"
-        with ServerProcess(
-            program, command=command, PYTHONPATH="", OPWIRE_CACHE_DIR=str(cache)
-        ) as server:
+        return ServerProcess(
+            program, *flags, command=command, PYTHONPATH="", OPWIRE_CACHE_DIR=str(cache)
+        )
+
+    def check_server(self, cache):
+        with self.server(cache) as server:
             self.check_client(server.address)

@@ -13,15 +13,23 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from opwire._wire.framing import SERVICE
+from tests.cluster.programs import documented
 from tests.inference.raw_client import RawClient
 from tests.packaging.environments import PINS, Environment, oldest_versions
-from tests.support.servers import ROOT, ServerProcess
+from tests.support.servers import ROOT
 from tests.tenancy.scraping import Scrape
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(1200)]
 needs_the_oldest_python = pytest.mark.skipif(
     sys.version_info >= (3, 12), reason="the oldest NumPy needs Python 3.11"
 )
+PLUGIN_JOB = """
+import sys, opwire
+with opwire.Client(sys.argv[1]) as gpu:
+    g = gpu.graph()
+    shrunk = g.call("acme.shrink", g.cast([-3, 0.25, 2], "float32"), level=0.5)
+    print(g.run(g.pad(shrunk, [(1, 0)])).tolist())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -76,12 +84,9 @@ def test_the_client_works_with_the_oldest_versions_that_it_allows(wheel, place, 
 @needs_the_oldest_python
 def test_every_port_works_with_the_oldest_versions_that_the_server_allows(wheel, place):
     environment = Environment(place / "venv", f"{wheel}[server]", pins=oldest_versions("server"))
-    become = ["-c", "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"]
-    program = environment.folder / "bin/opwire-server"
     ports = [f"--{name}-listen=127.0.0.1:0" for name in ("inference", "health", "metrics")]
-    variables = {"PYTHONPATH": "", "OPWIRE_CACHE_DIR": str(place / "oldest-cache")}
     for _ in "compiles", "loads from the cache":
-        with ServerProcess(program, *ports, command=become, **variables) as server:
+        with environment.server(place / "oldest-cache", *ports) as server:
             environment.check_client(server.address)
             check_other_ports(environment, server)
             server.process.terminate()
@@ -99,8 +104,17 @@ def check_other_ports(environment, server):
         assert ProtoReflectionDescriptorDatabase(channel).FindFileContainingSymbol(SERVICE).service
 
 
-def test_a_wheel_runs_the_main_job(wheel, place):
-    Environment(place / "venv", f"{wheel}[server]").check_server(place / "cache")
+def test_a_wheel_runs_the_main_job_and_the_manuals_plug_in(wheel, place):
+    environment = Environment(place / "venv", f"{wheel}[server]")
+    plugin = environment.folder / "acme.py"
+    plugin.write_text(documented("plugins.md", 'operator("acme.shrink"'))
+    example = documented("plugins.md", "check(shrink")
+    done = environment.run(environment.python, "-c", f"from acme import shrink\n{example}")
+    assert done.returncode == 0, done.stderr
+    with environment.server(place / "cache", "--plugins", plugin) as server:
+        environment.check_client(server.address)
+        done = environment.run(environment.python, "-I", "-c", PLUGIN_JOB, server.address)
+    assert done.stdout == "[0.0, -2.5, 0.0, 1.5]\n", done.stderr
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")

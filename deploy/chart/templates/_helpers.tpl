@@ -24,6 +24,9 @@ labels:
 {{- end }}
 {{- if and .clientCaSecret (not .tlsSecret) }}
 {{- fail "clientCaSecret needs tlsSecret" }}
+{{- end }}
+{{- if and .pluginsConfigMap (not .plugins) }}
+{{- fail "pluginsConfigMap needs plugins, such as plugins={/etc/opwire/plugins/acme.py}" }}
 {{- end -}}
 - --device={{ .device }}
 - --listen={{ .listenHost }}:50051
@@ -46,6 +49,9 @@ labels:
 {{- end }}
 {{- if .allowAnonymous }}
 - --allow-anonymous
+{{- end }}
+{{- with .plugins }}
+- {{ join "," . | printf "--plugins=%s" | quote }}
 {{- end }}
 {{- range .extraArgs }}
 - {{ quote . }}

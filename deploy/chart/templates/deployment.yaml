@@ -81,6 +81,9 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tmp, mountPath: /tmp} # For compiled kernels.
+            {{- if .Values.pluginsConfigMap }}
+            - {name: plugins, mountPath: /etc/opwire/plugins, readOnly: true}
+            {{- end }}
             {{- range $name, $secret := $secrets }}
             {{- if $secret }}
             - {name: {{ $name }}, mountPath: /etc/opwire/{{ $name }}, readOnly: true}
@@ -89,6 +92,10 @@ spec:
       volumes:
         - name: tmp
           emptyDir: {sizeLimit: 1Gi}
+        {{- with .Values.pluginsConfigMap }}
+        - name: plugins
+          configMap: {name: {{ quote . }}}
+        {{- end }}
         {{- range $name, $secret := $secrets }}
         {{- if $secret }}
         - name: {{ $name }}

@@ -13,7 +13,7 @@ import numpy as np
 import opwire_kernels.devices.cuda.installation  # noqa: F401 - readies CuPy's import
 from opwire_kernels.devices.arrays import Arrays
 from opwire_kernels.devices.cuda.gpu import Gpu, GpuTensor
-from opwire_kernels.errors import OutOfMemoryError
+from opwire_kernels.errors import PluginError
 from opwire_kernels.tensors import UINT8, TensorSpec
 
 # isort: split
@@ -25,13 +25,20 @@ from cupy.cuda import memory
 def cupy_arrays(gpu: Gpu, index: int, stream: Any, limit: int) -> Iterator[Arrays]:
     """CuPy keeps both settings for each thread, so this thread must run nothing else meanwhile."""
     lender = _Lender(gpu, index, limit)
-    with stream, cupy.cuda.using_allocator(lender.allocate):
-        yield Arrays(cupy, lender.borrow, lender.store)
+    try:
+        with stream, cupy.cuda.using_allocator(lender.allocate):
+            yield Arrays(cupy, lender.borrow, lender.store)
+    except MemoryError as error:
+        if lender.refusal is None:
+            raise
+        raise PluginError(lender.refusal) from error
 
 
 class _Lender:
     def __init__(self, gpu: Gpu, index: int, limit: int) -> None:
         self._gpu, self._index, self._limit = gpu, index, limit
+        # Kept here, because CuPy's sorts swallow an allocator's MemoryError and raise their own.
+        self.refusal: str | None = None
         self._lent = 0
         self._returned: list[int] = []  # Any thread may free an array, and append is atomic.
 
@@ -39,10 +46,11 @@ class _Lender:
         while self._returned:
             self._lent -= self._returned.pop()
         if self._lent + nbytes > self._limit:
-            raise OutOfMemoryError(
+            self.refusal = (
                 f"its arrays need {self._lent + nbytes} bytes at once, and it has reserved "
                 f"{self._limit}; its author must declare more with workspace="
             )
+            raise MemoryError(self.refusal)
         tensor = self._new_tensor(TensorSpec((nbytes,), UINT8))
         self._lent += nbytes
         return self._pointer(tensor, _Loan(tensor, self._returned))
