@@ -36,6 +36,8 @@ COPY --from=build /opt/opwire /opt/opwire
 ENV PATH=/opt/opwire/bin:$PATH \
     OPWIRE_LISTEN=0.0.0.0:50051 \
     OPWIRE_HEALTH_LISTEN=0.0.0.0:50052
+# For --local-socket. A new volume that is mounted here takes over the folder's owner.
+RUN install -d -o 65532 -g 65532 /run/opwire
 USER 65532:65532
 EXPOSE 50051 50052
 HEALTHCHECK --interval=15s --timeout=15s --start-period=5m \

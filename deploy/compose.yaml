@@ -11,9 +11,11 @@ services:
       - --device=cuda
       - --tenants=/etc/opwire/tenants.toml
       - --metrics-listen=0.0.0.0:9464
+      - --local-socket=/run/opwire/gpu0.sock
     volumes:
       # The folder, not the file, so that the server sees a file that an editor has replaced.
       - ${CONFIG:-./config}:/etc/opwire:ro
+      - socket:/run/opwire
     ports:
       # Add TLS before you publish beyond loopback: tokens would travel in the clear.
       - ${PUBLISH:-127.0.0.1}:50051:50051
@@ -29,3 +31,6 @@ services:
     tmpfs: [/tmp]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
+volumes:
+  # Other containers mount this, and connect to unix:/run/opwire/gpu0.sock for shared memory.
+  socket:

@@ -136,7 +136,8 @@ def _why_unsent(text: str) -> Unsent | None:
         return None
     if "backend unhealthy" in text:
         return Unsent.NOT_READY
-    return Unsent.NOBODY_LISTENS if "refused" in text else Unsent.NO_CONNECTION
+    nobody_listens = "refused" in text or "No such file" in text  # The latter on a local socket.
+    return Unsent.NOBODY_LISTENS if nobody_listens else Unsent.NO_CONNECTION
 
 
 def _from_elsewhere(code: grpc.StatusCode, text: str, address: str) -> Error:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias
@@ -110,13 +111,14 @@ class Engine(Generic[Tensor]):
         checkpoint: Callable[[], None],
         checks: list[Check],
         aside: Aside | None = None,
+        places: Sequence[Tensor | None] = (),
     ) -> tuple[Tensor, ...]:
         """Does not wait for the device. The caller may still release any tensor at once.
 
         `checkpoint` is called between slices of a long operator. It may block while others use the
         device, or raise to abandon the call. The results count only once the caller has made the
         checks that this adds to the list. References and plug-ins cannot pause, so they go to
-        `aside`.
+        `aside`. Any other algorithm writes each output to its entry in `places`, if it has one.
         """
         device = self.device
         if isinstance(plan.problem, PluginProblem):
@@ -126,7 +128,10 @@ class Engine(Generic[Tensor]):
         if plan.algorithm is None and not plan.empty:
             reference = functools.partial(naive.run, device, plan.operator, plan.problem, inputs)
             return aside(reference) if aside else reference(None)
-        outputs = tuple(map(device.allocate, plan.problem.outputs))
+        outputs = tuple(
+            device.allocate(spec) if place is None else place
+            for spec, place in itertools.zip_longest(plan.problem.outputs, places)
+        )
         scratch = tuple(map(device.allocate, plan.scratch))
         with device.running(plan.target, checkpoint, plan.pace) as run:
             if plan.empty or plan.algorithm is None:

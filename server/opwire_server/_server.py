@@ -6,6 +6,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -28,6 +29,7 @@ from opwire_server._errors import StartError
 from opwire_server._frontend import ports
 from opwire_server._frontend.health import Health
 from opwire_server._frontend.inference.service import InferenceService
+from opwire_server._frontend.local_socket import LocalSocket
 from opwire_server._frontend.reflection import add_reflection
 from opwire_server._frontend.rpc import Rpcs
 from opwire_server._frontend.service import Service
@@ -59,6 +61,7 @@ class Server:
         self._notice_seconds = 0.0
         self._drain_seconds = settings.drain_limit
         self._grpc_servers: list[grpc.aio.Server] = []
+        self._local_socket: LocalSocket | None = None
         device = device or _open(settings.device)
         limits = derive_limits(settings, device)
         device.limit_cache(limits.memory_bytes)
@@ -94,6 +97,8 @@ class Server:
                 await self._stop.wait()
         finally:
             await self._drain()
+            if self._local_socket:
+                await self._local_socket.close()
             housekeeping.close()
             self._metrics.stop()
             self._health.probes.stop()
@@ -113,7 +118,7 @@ class Server:
         server.add_generic_rpc_handlers([Service(self.pipeline).handlers(rpcs)])
         self._health.add_to(server)
         add_reflection(server)
-        await self._start(server, "listen", settings.listen)
+        await self._start(server, "listen", settings.listen, settings.local_socket)
         if settings.inference_listen:
             inference = InferenceService(
                 self.pipeline, ready=lambda: self._health.ready, alive=lambda: self.fault is None
@@ -128,12 +133,20 @@ class Server:
                 self.addresses[setting], thread = serve(address)
                 housekeeping.watch(thread)
 
-    async def _start(self, server: grpc.aio.Server, setting: str, address: Address) -> None:
-        certificates = self._access.certificates
-        credentials = certificates.credentials() if certificates else None
-        self.addresses[setting] = ports.bind(server, address, flag(setting), credentials)
-        await server.start()
-        self._grpc_servers.append(server)
+    async def _start(
+        self, server: grpc.aio.Server, setting: str, address: Address, socket: Path | None = None
+    ) -> None:
+        self.addresses[setting] = ports.bind(server, address, flag(setting), self._credentials())
+        try:
+            if socket:
+                self._local_socket = LocalSocket(socket, self.pipeline)
+                await self._local_socket.bind(server, self._credentials())
+        finally:  # gRPC gives a port back only when a server that has started stops.
+            await server.start()
+            self._grpc_servers.append(server)
+
+    def _credentials(self) -> grpc.ServerCredentials | None:
+        return self._access.certificates.credentials() if self._access.certificates else None
 
     async def _check_device(self) -> bool:
         """Returns False if the server was stopped meanwhile."""
@@ -164,6 +177,8 @@ class Server:
             "memory_limit": self.pipeline.limits.memory_bytes,
             **{setting: str(address) for setting, address in self.addresses.items()},
         }
+        if self._settings.local_socket:
+            fields["local_socket"] = str(self._settings.local_socket)
         _log.info("ready", extra={"fields": fields})
 
     def _on_fault(self, description: str) -> None:

@@ -66,7 +66,7 @@ def compose(folder, flags):
     programs.require("docker-compose")
     command = "docker-compose", "--file", ROOT / "deploy/compose.yaml", "config", "--format=json"
     service = json.loads(programs.run(*command, CONFIG=str(folder)))["services"]["opwire"]
-    (volume,) = service["volumes"]
+    volume, sockets = service["volumes"]
     (folder / "tenants.toml").touch()
     given = (
         flag.removeprefix("--").replace(volume["target"], volume["source"]).split("=")
@@ -74,5 +74,6 @@ def compose(folder, flags):
     )
     settings = read_settings(**{name.replace("-", "_"): value for name, value in given})
     assert settings.tenants == folder / "tenants.toml"
+    assert str(settings.local_socket.parent) == sockets["target"]
     published = {port["target"] for port in service["ports"]}
     assert published == {settings.listen.port, settings.metrics_listen.port}

@@ -17,6 +17,7 @@ from tests.compatibility import job
 from tests.compatibility.outcomes import assert_same, server_flags
 from tests.support.released import ReleaseMissingError, released_tree
 from tests.support.servers import ROOT, ServerProcess, child_environment
+from tests.support.sockets import forwarded, socket_path
 
 # An installed opwire must not stand in for the one that is meant.
 _SERVE = """
@@ -95,3 +96,6 @@ def test_either_side_may_be_the_released_one(tmp_path):
         for client, server in (released, new_server), (ROOT, old_server):
             assert_same(outcomes(client, server), expected)
             assert "deform_conv2d" in python_with_client(client, "-m", "opwire", "status", server)
+        with socket_path() as path, forwarded(path, old_server) as behind_a_socket:
+            Path(f"{path}.shm").touch()  # So that the client asks it for a region.
+            assert_same(outcomes(ROOT, behind_a_socket), expected)

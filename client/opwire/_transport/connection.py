@@ -14,11 +14,12 @@ from typing import Any, NamedTuple, Self, TypeVar
 from google.protobuf.message import Message
 
 from opwire._errors import Error, NotFound, Unavailable, Unsent
-from opwire._transport import exchange
+from opwire._transport import exchange, shared_memory
 from opwire._transport.attempts import Attempts
 from opwire._transport.channels import Channels, Stub
 from opwire._transport.endpoint import Endpoint
 from opwire._transport.leases import Lease, Leases
+from opwire._transport.regions import Regions
 from opwire._transport.request import Progress, Request
 from opwire._transport.threads import off_main_thread
 from opwire._wire import messages
@@ -34,8 +35,11 @@ _STORAGE_LIMITS = (Reason.MEMORY_LIMIT.name, Reason.COUNT_LIMIT.name)
 class _Link(NamedTuple):
     channels: Channels
     leases: Leases
+    regions: Regions | None  # Only for a `unix:` address.
 
     def close(self) -> None:
+        if self.regions:
+            self.regions.close()
         self.leases.close()
         self.channels.close()
 
@@ -106,7 +110,8 @@ class Connection:
         process = os.getpid()
         if process not in self._links:
             channels = Channels(self.endpoint)
-            link = self._links.setdefault(process, _Link(channels, Leases(channels)))
+            regions = Regions(path) if (path := self.endpoint.socket_path) else None
+            link = self._links.setdefault(process, _Link(channels, Leases(channels), regions))
             weakref.finalize(self, link.leases.close_later)
         return self._links[process]
 
@@ -115,7 +120,7 @@ class Connection:
     ) -> _Reply:
         """Asks the replica that holds this client's tensors, if there is one."""
         while True:
-            channels, leases = self._link()
+            channels, leases, _ = self._link()
             replica = leases.home_replica
             try:
                 answer = attempts.ask(channels.stub(replica), method, request, reply)
@@ -130,7 +135,7 @@ class Connection:
     ) -> tuple[Lease | None, exchange.Outcome]:
         holder = _holder(request.leases) if self.endpoint.balanced else None
         while True:
-            channels, leases = self._link()
+            channels, leases, _ = self._link()
             replica, lease = holder, None
             try:
                 if request.keeps:
@@ -162,7 +167,7 @@ class Connection:
         attempts.check_cancelled()
         self._reached |= bool(error.reason)
         if isinstance(error, Unavailable):
-            channels, leases = self._link()
+            channels, leases, _ = self._link()
             leases.leave(replica)
             if not error.reason:
                 channels.reconnect(replica)
@@ -185,16 +190,23 @@ class Connection:
         progress: Progress | None,
     ) -> exchange.Outcome:
         if lease is None:
-            return exchange.run(attempts, stub, request, progress)
+            return self._exchange(attempts, stub, request, progress)
         request.message.lease = lease.id
         request.message.request_id = secrets.token_hex(16)
         try:
-            return exchange.run(attempts, stub, request, progress)
+            return self._exchange(attempts, stub, request, progress)
         except BaseException as failure:
             # Unless the server itself failed the call, it may have kept results that never came.
             if not (isinstance(failure, Error) and failure.reason):
                 lease.abandon(request.message.request_id)
             raise
+
+    def _exchange(
+        self, attempts: Attempts, stub: Stub, request: Request, progress: Progress | None
+    ) -> exchange.Outcome:
+        regions = self._link().regions
+        outcome = regions and shared_memory.run(regions, attempts, stub, request, progress)
+        return outcome or exchange.run(attempts, stub, request, progress)
 
 
 def _holder(leases: Sequence[Lease]) -> str | None:

@@ -4,15 +4,18 @@ import ipaddress
 import multiprocessing.context
 import os
 import re
+import urllib.parse
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from opwire._errors import InvalidArgument
+from opwire._wire.framing import REGION_SOCKET_SUFFIX
 
 DEFAULT_PORT = 50051
 DEFAULT_ADDRESS = f"localhost:{DEFAULT_PORT}"
+MAX_SOCKET_PATH_BYTES = 107  # Linux's limit.
 
 Pem: TypeAlias = str | os.PathLike[str] | bytes
 
@@ -52,7 +55,12 @@ class Endpoint:
     def __init__(self, address: str | None, token: str | None, tls: bool | TLS | None) -> None:
         self._arguments = address, token, tls
         address = address or os.environ.get("OPWIRE_ADDRESS") or DEFAULT_ADDRESS
-        self.target, hosts = _parse_address(address)
+        self.socket_path = _socket_path(address)
+        if self.socket_path:
+            self.target = f"unix:{urllib.parse.quote(os.fsencode(self.socket_path))}"
+            hosts = ["localhost"]
+        else:
+            self.target, hosts = _parse_address(address)
         self.balanced = _BALANCED_SCHEME.match(self.target) is not None
         self.local = all(map(is_loopback, hosts))
         settings = _tls_settings(tls)
@@ -85,6 +93,21 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def _socket_path(address: object) -> Path | None:
+    """The path in `unix:PATH` or `unix:///PATH`, absolute if that fits, to outlast a `chdir`."""
+    if not (isinstance(address, str) and address.strip().startswith("unix:")):
+        return None
+    text = address.strip().removeprefix("unix:").removeprefix("//")
+    path = Path(text).expanduser()
+    if not text or "\0" in text or len(os.fsencode(path)) > MAX_SOCKET_PATH_BYTES:
+        raise InvalidArgument(
+            f"address is {address!r}; after unix: must come the path of the server's "
+            f"--local-socket, of at most {MAX_SOCKET_PATH_BYTES} bytes"
+        )
+    room = MAX_SOCKET_PATH_BYTES - len(REGION_SOCKET_SUFFIX)
+    return path.absolute() if len(os.fsencode(path.absolute())) <= room else path
+
+
 def _parse_address(address: object) -> tuple[str, list[str]]:
     """The target for gRPC, and the hosts in it. gRPC's own default port would be 443."""
     text = address.strip() if isinstance(address, str) else ""
@@ -97,6 +120,7 @@ def _parse_address(address: object) -> tuple[str, list[str]]:
     ):
         raise InvalidArgument(
             f"address is {address!r}; it must be host:port with no http:// or grpc:// before it, "
+            "unix:path for a local socket, "
             "or for several replicas dns:///name:port or ipv4:ip:port,ip:port"
         )
     hosts = [host for host, _ in places]

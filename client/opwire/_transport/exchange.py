@@ -45,12 +45,12 @@ def unary(attempts: Attempts, stub: Stub, request: Request, progress: Progress |
     try:
         arrays = [
             np.frombuffer(payload, dtype).reshape(shape).copy()
-            for (shape, dtype), payload in zip(_returned(response), payloads, strict=True)
+            for (shape, dtype), payload in zip(returned_types(response), payloads, strict=True)
         ]
     except ValueError as error:
         raise Internal(_MISMATCH) from error
     if progress is not None:
-        meter = _Meter(progress, request.input_bytes + sum(map(len, payloads)))
+        meter = Meter(progress, request.input_bytes + sum(map(len, payloads)))
         meter.add(meter.total)
     return response.outputs, arrays
 
@@ -71,9 +71,9 @@ def streamed(
             go_ahead = _next_part(replies, "go_ahead").go_ahead
             request.result_size.nbytes = go_ahead.result_bytes
             total = request.input_bytes + go_ahead.result_bytes
-            upload.start(_Meter(progress, total), replies.cancel)
+            upload.start(Meter(progress, total), replies.cancel)
             response = _next_part(replies, "header").header
-            arrays = [np.empty(shape, dtype) for shape, dtype in _returned(response)]
+            arrays = [np.empty(shape, dtype) for shape, dtype in returned_types(response)]
             upload.meter.correct_total(request.input_bytes + sum(each.nbytes for each in arrays))
             _fill(arrays, _chunks(replies), upload.meter)
             return response.outputs, arrays
@@ -85,7 +85,7 @@ def streamed(
         upload.stop()
 
 
-class _Meter:
+class Meter:
     def __init__(self, progress: Progress | None, total: int) -> None:
         self.total = total
         self._progress = progress
@@ -112,14 +112,14 @@ class _Upload:
     """The request stream. It holds back its chunks until the server's go-ahead."""
 
     def __init__(self, request: Request) -> None:
-        self.meter = _Meter(None, 0)
+        self.meter = Meter(None, 0)
         self.failures: list[Exception] = []  # gRPC would log one, and report "unknown".
         self._cancel: Callable[[], object] = lambda: None
         self._request = request
         self._decided = threading.Event()
         self._stopped = False
 
-    def start(self, meter: _Meter, cancel: Callable[[], object]) -> None:
+    def start(self, meter: Meter, cancel: Callable[[], object]) -> None:
         self.meter = meter
         self._cancel = cancel
         self._decided.set()
@@ -156,13 +156,13 @@ def _chunks(replies: Iterator[bytes]) -> Iterator[memoryview]:
         yield from framing.unpack(messages.ExecuteStreamResponse, reply)[1]
 
 
-def _returned(response: messages.ExecuteResponse) -> list[tuple[tuple[int, ...], DType]]:
+def returned_types(response: messages.ExecuteResponse) -> list[tuple[tuple[int, ...], DType]]:
     """The shape and dtype of each output that was not kept."""
     types = [output.type for output in response.outputs if not output.handle]
     return [(tuple(kind.shape[:]), tensors.dtype_from_code(kind.dtype)) for kind in types]
 
 
-def _fill(arrays: list[Array], chunks: Iterator[memoryview], meter: _Meter) -> None:
+def _fill(arrays: list[Array], chunks: Iterator[memoryview], meter: Meter) -> None:
     for array in arrays:
         unfilled = np.asarray(tensors.bytes_of(array))
         while unfilled.size:

@@ -14,6 +14,12 @@ CHUNK_BYTES = 2 << 20
 MAX_INLINE_BYTES = 3 << 20  # Of tensors, in a unary request or response.
 MAX_PROGRAM_BYTES = 512 << 10
 
+# Shared memory. docs/protocol.md has the exchange.
+REGION_SOCKET_SUFFIX = ".shm"
+REGION_NAME_LENGTH = 32
+REGION_ALIGNMENT = 64
+REGION_GRANTED, REGION_TAKEN_BACK = b"R", b"X"
+
 _AnyMessage = TypeVar("_AnyMessage", bound=Message)
 
 _PAYLOAD_FIELD = 2  # In every message of ours that has one.

@@ -476,14 +476,16 @@ class PlanRequest(_message.Message):
     def __init__(self, program: _Optional[_Union[Program, _Mapping]] = ..., stored_inputs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class PlanResponse(_message.Message):
-    __slots__ = ("peak_memory", "work", "nodes")
+    __slots__ = ("peak_memory", "work", "nodes", "result_bytes")
     PEAK_MEMORY_FIELD_NUMBER: _ClassVar[int]
     WORK_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
+    RESULT_BYTES_FIELD_NUMBER: _ClassVar[int]
     peak_memory: int
     work: int
     nodes: _containers.RepeatedCompositeFieldContainer[NodePlan]
-    def __init__(self, peak_memory: _Optional[int] = ..., work: _Optional[int] = ..., nodes: _Optional[_Iterable[_Union[NodePlan, _Mapping]]] = ...) -> None: ...
+    result_bytes: int
+    def __init__(self, peak_memory: _Optional[int] = ..., work: _Optional[int] = ..., nodes: _Optional[_Iterable[_Union[NodePlan, _Mapping]]] = ..., result_bytes: _Optional[int] = ...) -> None: ...
 
 class NodePlan(_message.Message):
     __slots__ = ("name", "operator", "outputs", "algorithm", "usable_algorithms", "workspace")
@@ -502,7 +504,7 @@ class NodePlan(_message.Message):
     def __init__(self, name: _Optional[str] = ..., operator: _Optional[str] = ..., outputs: _Optional[_Iterable[_Union[TensorType, _Mapping]]] = ..., algorithm: _Optional[str] = ..., usable_algorithms: _Optional[_Iterable[str]] = ..., workspace: _Optional[int] = ...) -> None: ...
 
 class ExecuteRequest(_message.Message):
-    __slots__ = ("program", "data", "handles", "lease", "request_id")
+    __slots__ = ("program", "data", "handles", "lease", "request_id", "placement")
     class HandlesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -515,20 +517,34 @@ class ExecuteRequest(_message.Message):
     HANDLES_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    PLACEMENT_FIELD_NUMBER: _ClassVar[int]
     program: Program
     data: _containers.RepeatedScalarFieldContainer[bytes]
     handles: _containers.ScalarMap[str, str]
     lease: str
     request_id: str
-    def __init__(self, program: _Optional[_Union[Program, _Mapping]] = ..., data: _Optional[_Iterable[bytes]] = ..., handles: _Optional[_Mapping[str, str]] = ..., lease: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+    placement: Placement
+    def __init__(self, program: _Optional[_Union[Program, _Mapping]] = ..., data: _Optional[_Iterable[bytes]] = ..., handles: _Optional[_Mapping[str, str]] = ..., lease: _Optional[str] = ..., request_id: _Optional[str] = ..., placement: _Optional[_Union[Placement, _Mapping]] = ...) -> None: ...
+
+class Placement(_message.Message):
+    __slots__ = ("region", "input_offsets", "result_offset")
+    REGION_FIELD_NUMBER: _ClassVar[int]
+    INPUT_OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    RESULT_OFFSET_FIELD_NUMBER: _ClassVar[int]
+    region: str
+    input_offsets: _containers.RepeatedScalarFieldContainer[int]
+    result_offset: int
+    def __init__(self, region: _Optional[str] = ..., input_offsets: _Optional[_Iterable[int]] = ..., result_offset: _Optional[int] = ...) -> None: ...
 
 class ExecuteResponse(_message.Message):
-    __slots__ = ("outputs", "data")
+    __slots__ = ("outputs", "data", "result_offsets")
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    RESULT_OFFSETS_FIELD_NUMBER: _ClassVar[int]
     outputs: _containers.RepeatedCompositeFieldContainer[Output]
     data: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, outputs: _Optional[_Iterable[_Union[Output, _Mapping]]] = ..., data: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    result_offsets: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, outputs: _Optional[_Iterable[_Union[Output, _Mapping]]] = ..., data: _Optional[_Iterable[bytes]] = ..., result_offsets: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Output(_message.Message):
     __slots__ = ("type", "handle")
@@ -599,6 +615,18 @@ class ReleaseLeaseRequest(_message.Message):
 class ReleaseLeaseResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class OpenRegionRequest(_message.Message):
+    __slots__ = ("size",)
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    size: int
+    def __init__(self, size: _Optional[int] = ...) -> None: ...
+
+class OpenRegionResponse(_message.Message):
+    __slots__ = ("region",)
+    REGION_FIELD_NUMBER: _ClassVar[int]
+    region: str
+    def __init__(self, region: _Optional[str] = ...) -> None: ...
 
 class DataType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()

@@ -38,6 +38,7 @@ class Reason(enum.Enum):
     UNKNOWN_MODEL = 19, _Code.NOT_FOUND
     UNKNOWN_OPERATOR = 20, _Code.UNIMPLEMENTED
     PLUGIN_FAILED = 21, _Code.INTERNAL
+    UNKNOWN_REGION = 30, _Code.NOT_FOUND
 
     @property
     def code(self) -> grpc.StatusCode:

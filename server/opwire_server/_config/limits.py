@@ -1,5 +1,6 @@
 """Every limit on a call. docs/server.md states them."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from opwire_server._errors import StartError
 _MEMORY_SHARE = {"cuda": 0.85, "cpu": 0.7}
 _WORK = {"cuda": 10**13, "cpu": 10**12}
 _HOST_MEMORY = 256 << 20
+_REGIONS = 1024
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Limits:
     memory_bytes: int
     host_memory_bytes: int
     work: int
+    shared_memory_bytes: int
+    regions: int
     nodes: int = 1024
     inputs: int = 1024
     results: int = 1024
@@ -43,4 +47,7 @@ def derive_limits(settings: Settings, device: Device[Any]) -> Limits:
         host_memory_bytes=settings.host_memory_limit
         or min(_HOST_MEMORY, host.usable_memory() // 8),
         work=settings.work_limit or _WORK[device.kind],
+        shared_memory_bytes=settings.shared_memory_limit or host.usable_memory() // 8,
+        # Each takes two descriptors, and together they must leave most to gRPC.
+        regions=min(_REGIONS, os.sysconf("SC_OPEN_MAX") // 8),
     )

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, FilePath, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from opwire_server._config.values import Address, HostPort, Size, problems
+from opwire_server._config.values import Address, HostPort, Size, SocketPath, problems
 
 
 def _parse_device(value: object) -> str:
@@ -41,12 +41,16 @@ class Settings(BaseSettings):
 
     listen: Annotated[HostPort, NoDecode] = Address("127.0.0.1", 50051)
     """Beyond loopback it needs --tenants, --tls-client-ca or --allow-anonymous."""
+    local_socket: Annotated[SocketPath | None, NoDecode] = None
+    """A Unix socket beside --listen, with its TLS and tokens. Its clients get shared memory."""
     device: Annotated[str, BeforeValidator(_parse_device)] = "auto"
     """auto, cpu, cuda or cuda:N. Only auto falls back to the CPU."""
     memory_limit: Size | None = None
     """For tensors and workspace, such as 8GiB. Default: most of the device."""
     host_memory_limit: Size | None = None
     """For messages in transit. Default: 256MiB, or an eighth of a smaller container."""
+    shared_memory_limit: Size | None = None
+    """For the clients of --local-socket. Default: an eighth of the host or container."""
     work_limit: _Count | None = None
     """Multiply-adds in one call. Default: 1e13 on a GPU, 1e12 on the CPU."""
     lease: _Seconds = 60

@@ -1,13 +1,16 @@
 """Sizes and addresses as people write them, in flags, variables and the tenants file."""
 
+import os
 import re
 from dataclasses import dataclass
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationError
 
-from opwire._transport.endpoint import is_loopback
+from opwire._transport.endpoint import MAX_SOCKET_PATH_BYTES, is_loopback
+from opwire._wire.framing import REGION_SOCKET_SUFFIX
 
 _UNITS = {"": 1, "b": 1}
 for _power, _letter in enumerate("kmgt", start=1):
@@ -55,6 +58,16 @@ def _parse_address(value: object) -> Address:
     return Address(f"[{host}]" if ":" in host and "[" not in host else host, int(match[2]))
 
 
+def _parse_socket_path(value: object) -> Path:
+    """People also paste the client's address, `unix:PATH`."""
+    text = str(value).strip().removeprefix("unix:").removeprefix("//")
+    path, most = Path(text).expanduser(), MAX_SOCKET_PATH_BYTES - len(REGION_SOCKET_SUFFIX)
+    if not text or "\0" in text or len(os.fsencode(path)) > most:
+        raise ValueError(f"it must be a path of at most {most} bytes, such as /run/opwire/gpu.sock")
+    return path
+
+
+SocketPath = Annotated[Path, PlainValidator(_parse_socket_path)]
 Size = Annotated[int, BeforeValidator(_parse_size), Field(gt=0, lt=2**63)]
 HostPort = Annotated[Address, PlainValidator(_parse_address)]
 

@@ -2,19 +2,20 @@
 
 import contextlib
 import dataclasses
+import sys
 from typing import Any
 
 import grpc
 
 from opwire import __version__
 from opwire._wire import framing, messages
+from opwire._wire.status import Reason
 from opwire_kernels import naive
 from opwire_kernels.plugins.definition import Plugin
 from opwire_server._errors import CallError
 from opwire_server._frontend.rpc import Body, Rpcs
 from opwire_server._frontend.stream import execute_stream
 from opwire_server._pipeline.calls import Call
-from opwire_server._pipeline.carriers import OneMessage
 from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._planning import requests
 
@@ -39,6 +40,7 @@ class Service:
             unary("AcquireLease", self._acquire_lease),
             unary("RenewLease", self._renew_lease, routine=True),
             unary("ReleaseLease", self._release_lease),
+            unary("OpenRegion", self._open_region),
         ]
         return grpc.method_handlers_generic_handler(framing.SERVICE, dict(methods))
 
@@ -82,7 +84,7 @@ class Service:
 
     async def _execute(self, call: Call, serialized: bytes, context: Any) -> bytes:
         request, data = requests.parse_with_data(messages.ExecuteRequest, serialized)
-        carrier = OneMessage(data, self._pipeline.limits.unary_result_bytes)
+        carrier = self._pipeline.carrier_for(request, data)
         await self._pipeline.execute(call, request, carrier)
         return framing.pack(*carrier.reply)
 
@@ -111,3 +113,13 @@ class Service:
         with contextlib.suppress(CallError):
             self._store.end_lease(self._store.renew(call.caller, request.lease))
         return messages.ReleaseLeaseResponse().SerializeToString()
+
+    async def _open_region(self, call: Call, serialized: bytes, context: Any) -> bytes:
+        request = requests.parse(messages.OpenRegionRequest, serialized)
+        if sys.platform != "linux" or not context.peer().startswith("unix:"):
+            raise CallError(
+                Reason.UNKNOWN_FEATURE, "memory is shared only on Linux, through --local-socket"
+            )
+        self._pipeline.check_open()
+        region = self._pipeline.regions.open(call.caller, request.size)
+        return messages.OpenRegionResponse(region=region.name).SerializeToString()

@@ -42,6 +42,8 @@ class _Stream(Carrier):
         part, chunks = await self._read() or (messages.ExecuteStreamRequest(), [])
         if chunks or not part.HasField("header"):
             raise malformed("the stream's first message must be a header")
+        if part.header.HasField("placement"):
+            raise malformed("a stream carries its tensors itself; send a placement to Execute")
         self.data = [memoryview(payload) for payload in part.header.data]
         return part.header
 

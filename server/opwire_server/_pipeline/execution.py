@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
@@ -56,6 +56,8 @@ class Execution:
         self._request = request
         self._values: dict[str, Any] = {}
         self._held: dict[str, RemoteTensor] = {}
+        self._in_place: dict[str, Array] = {}
+        self._on_release: Callable[[], None] | None = None
         self._lease: Lease | None = None
         self._handles: list[str] = []
         self._claim: Claim | None = None
@@ -83,6 +85,20 @@ class Execution:
             self._machinery.admission.release(self._claim)
         for remote in self._held.values():
             self._machinery.store.let_go(remote)
+        self._in_place.clear()
+        if self._on_release is not None:
+            self._on_release()
+
+    def on_release(self, callback: Callable[[], None]) -> None:
+        """For a carrier: `callback` runs once no thread touches the call's tensors any more."""
+        self._on_release = callback
+
+    def use_in_place(self, name: str, tensor: Array) -> None:
+        """Has a CPU read an input from this array, or write a result to it, with no copy."""
+        self._in_place[name] = tensor
+        if name in self.plan.program.inputs:
+            self._values[name] = tensor
+            self.call.received_bytes += tensor.nbytes
 
     def check_data(self, data: Sequence[memoryview]) -> None:
         subjects, specs = self.plan.program.input_subjects, self.plan.specs
@@ -116,7 +132,7 @@ class Execution:
 
     async def receive(self, next_chunk: Callable[[], Awaitable[memoryview | None]]) -> None:
         """Copies chunks straight into device memory, until every input is whole."""
-        for name in self.plan.uploads:
+        for name in self._inputs_to_copy():
             spec, subject = self.plan.specs[name], self.plan.program.input_subjects[name]
             await self._copy(self._start_upload, name)
             filled = 0
@@ -153,7 +169,7 @@ class Execution:
                 if position:
                     checkpoint()
                 checks.append((step, self._queue_step(step, checkpoint)))
-            tensors = [self._values[name] for name in self.plan.downloads]
+            tensors = [self._values[name] for name in self._results_to_copy()]
             if read_at_once:
                 reads.extend(map(self._device.read_later, tensors))
             else:
@@ -175,7 +191,9 @@ class Execution:
             reads.clear()  # On a CPU they hold the tensors.
             call.queue_seconds += time.monotonic() - start - job.device_seconds
         if whole_results and not read_at_once:
-            results += [await self._download_whole(name) for name in self.plan.downloads]
+            for name in self.plan.downloads:
+                whole = np.empty(self._spec(name).nbytes, np.uint8)
+                results.append(await self._download_whole(whole))
         call.received_bytes += sum(map(len, data))
         call.sent_bytes += sum(map(len, results))
         return results
@@ -201,6 +219,12 @@ class Execution:
             unsent -= len(chunk)
             self.call.sent_bytes += len(chunk)
 
+    async def download_into(self, places: Mapping[str, Array]) -> None:
+        """Copies each result into the bytes that are set aside for it, unless it was made there."""
+        for name in self._results_to_copy():
+            await self._download_whole(places[name][: self._spec(name).nbytes])
+        self.call.sent_bytes += sum(self._spec(name).nbytes for name in self.plan.downloads)
+
     def keep_results(self) -> None:
         """The last thing that a call does, so that a failed one keeps nothing."""
         if self._lease is None:
@@ -218,6 +242,14 @@ class Execution:
     def _spec(self, name: str) -> TensorSpec:
         """Of a result. It may be shorter than planned, if its length depends on the data."""
         return TensorSpec.of(self._values[name])
+
+    def _inputs_to_copy(self) -> list[str]:
+        return [name for name in self.plan.uploads if name not in self._in_place]
+
+    def _results_to_copy(self) -> list[str]:
+        """A reference makes its results in memory of its own, even if it is offered a place."""
+        values, in_place = self._values, self._in_place
+        return [name for name in self.plan.downloads if values[name] is not in_place.get(name)]
 
     def _hold_remote_inputs(self) -> None:
         for name, handle in self._request.handles.items():
@@ -256,7 +288,7 @@ class Execution:
 
     def _write_inputs(self, data: Sequence[memoryview], checkpoint: Checkpoint) -> None:
         since_checkpoint = 0
-        for name, payload in zip(self.plan.uploads, data, strict=False):
+        for name, payload in zip(self._inputs_to_copy(), data, strict=False):
             tensor = self._allocate(name)
             for offset in range(0, len(payload), framing.MAX_INLINE_BYTES):
                 piece = payload[offset : offset + framing.MAX_INLINE_BYTES]
@@ -266,8 +298,8 @@ class Execution:
                     since_checkpoint = 0
                     checkpoint()
 
-    async def _download_whole(self, name: str) -> memoryview:
-        whole, filled = np.empty(self._spec(name).nbytes, np.uint8), 0
+    async def _download_whole(self, whole: Array) -> memoryview:
+        filled = 0
         while filled < whole.size:
             filled += await self._copy(self._download_into, whole[filled:])
         return whole.data
@@ -291,8 +323,9 @@ class Execution:
         inputs = [None if name is None else self._values[name] for name in step.node.inputs]
         checks: list[Check] = []
         engine, aside = self._machinery.engine, self._machinery.launcher.aside
+        places = list(map(self._in_place.get, step.node.outputs))
         try:
-            outputs = engine.queue(step.plan, inputs, checkpoint, checks, aside)
+            outputs = engine.queue(step.plan, inputs, checkpoint, checks, aside, places)
         except KernelError as error:
             raise self._failure_of(step, error) from error
         self._values.update(zip(step.node.outputs, outputs, strict=True))

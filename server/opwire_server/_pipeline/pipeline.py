@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from opwire._wire import messages, parameters
@@ -14,8 +14,10 @@ from opwire_server._config.limits import Limits
 from opwire_server._config.settings import Settings
 from opwire_server._errors import CallError
 from opwire_server._pipeline.calls import Call
-from opwire_server._pipeline.carriers import Carrier
+from opwire_server._pipeline.carriers import Carrier, OneMessage
 from opwire_server._pipeline.execution import Execution, Machinery
+from opwire_server._pipeline.regions import Regions
+from opwire_server._pipeline.shared_memory import SharedMemory
 from opwire_server._pipeline.store import Store
 from opwire_server._planning.planner import Planner, ProgramPlan
 from opwire_server._scheduling.admission import Admission
@@ -43,6 +45,7 @@ class Pipeline:
         self.host_memory = HostMemory(self.ledger)
         self.admission = Admission(self.ledger, self.host_memory, settings.wait_limit)
         self.store = Store(self.ledger, settings.lease, self.admission.dispatch)
+        self.regions = Regions(self.host_memory)
         self.launcher = Launcher(engine.device)
         self.copiers = Copiers()
         self._machinery = Machinery(
@@ -143,6 +146,15 @@ class Pipeline:
         self.check_load(call)
         async with call.caller.planning:
             return await self._planner.count_outputs(program)
+
+    def carrier_for(
+        self, request: messages.ExecuteRequest, data: Sequence[memoryview]
+    ) -> OneMessage:
+        """For a call that is one message each way."""
+        if request.HasField("placement"):
+            on_cpu = self.engine.device.kind == "cpu"
+            return SharedMemory(self.regions, request.placement, data, on_cpu=on_cpu)
+        return OneMessage(data, self.limits.unary_result_bytes)
 
     async def execute(self, call: Call, request: messages.ExecuteRequest, carrier: Carrier) -> None:
         """Plan, admit, receive, execute, send. `begin` has authenticated the call."""

@@ -105,6 +105,7 @@ class ProgramPlan:
             for step in self.steps
         ]
         response = messages.PlanResponse(peak_memory=self.peak.nbytes, work=self.work, nodes=nodes)
+        response.result_bytes = min(self.download_bytes, 2**63 - 1)
         return bytes(response.SerializeToString())
 
 

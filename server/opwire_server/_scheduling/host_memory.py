@@ -3,6 +3,9 @@
 A call gets such memory in two ways. It *reserves* it before bytes arrive, and may have to wait for
 that. Or it finds itself with bytes that nobody could refuse any more, a request that waits or a
 reply that is not read; those are *buffered*, and too many make the tenant's next call fail.
+
+Regions of shared memory hold whole tensors and outlast their calls, so they have a limit of their
+own, --shared-memory-limit. A call that gets no region sends its tensors in messages instead.
 """
 
 import asyncio
@@ -20,6 +23,8 @@ class HostMemory:
     def __init__(self, ledger: Ledger) -> None:
         self.limit = ledger.limits.host_memory_bytes
         self.reserved = 0
+        self.shared = 0
+        self.regions = 0
         self._ledger = ledger
         self._waiting: dict[asyncio.Event, tuple[Account, int]] = {}  # The oldest first.
 
@@ -58,6 +63,34 @@ class HostMemory:
             for other in self._ledger.accounts.values()
         )
         return self.limit // (others + 2)
+
+    def add_region(self, account: Account, nbytes: int) -> None:
+        """A tenant gets half of the bytes and of the regions, and no more bytes than its quota."""
+        limit, most = self._ledger.limits.shared_memory_bytes, self._ledger.limits.regions
+        share = min(limit // 2, account.tenant.memory or limit)
+        if account.shared + nbytes > share or self.shared + nbytes > limit:
+            raise CallError(
+                Reason.MEMORY_LIMIT,
+                f"there is no room for a region of {format_size(nbytes)}. The tenant's take "
+                f"{format_size(account.shared)} of its {format_size(share)}, and "
+                f"--shared-memory-limit is {format_size(limit)} for all tenants",
+            )
+        if account.regions >= most // 2 or self.regions >= most:
+            raise CallError(
+                Reason.COUNT_LIMIT,
+                f"there is no room for another region. The tenant has {account.regions} of its "
+                f"{most // 2}, and the limit is {most} for all tenants",
+            )
+        self._count_region(account, nbytes, 1)
+
+    def remove_region(self, account: Account, nbytes: int) -> None:
+        self._count_region(account, -nbytes, -1)
+
+    def _count_region(self, account: Account, nbytes: int, regions: int) -> None:
+        account.shared += nbytes
+        account.regions += regions
+        self.shared += nbytes
+        self.regions += regions
 
     def _grant_waiting(self) -> None:
         for granted, (account, nbytes) in list(self._waiting.items()):

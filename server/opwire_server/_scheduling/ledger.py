@@ -34,8 +34,10 @@ class Account:
     tenant: Tenant
     remote_bytes: int = 0
     reserved: int = 0
-    host_reserved: int = 0  # This and the next are kept by HostMemory.
+    host_reserved: int = 0  # This and the next three are kept by HostMemory.
     buffered: int = 0
+    shared: int = 0  # The size of its regions.
+    regions: int = 0
     calls: int = 0
     running: int = 0
     waiting: int = 0
@@ -52,7 +54,8 @@ class Account:
 
     @property
     def idle(self) -> bool:
-        return not (self.calls or self.running or self.leases or self.remote_bytes or self.buffered)
+        holds_memory = self.remote_bytes or self.buffered or self.regions
+        return not (self.calls or self.running or self.leases or holds_memory)
 
 
 class Ledger:

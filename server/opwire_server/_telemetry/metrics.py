@@ -39,6 +39,7 @@ _TENANT_GAUGES = (
     ("opwire_stored_bytes", "remote_bytes", "Memory of remote tensors"),
     ("opwire_reserved_bytes", "reserved", "Memory of running calls"),
     ("opwire_buffered_bytes", "buffered", "Host memory of waiting requests and unread replies"),
+    ("opwire_shared_bytes", "shared", "Host memory that is shared with local clients"),
     ("opwire_stored_tensors", "handles", "Remote tensors"),
     ("opwire_running_calls", "running", "Calls that hold memory"),
     ("opwire_waiting_calls", "waiting", "Calls that wait for memory"),
