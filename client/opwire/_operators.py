@@ -102,6 +102,24 @@ class Operators(ABC, Generic[Input, Result, ThreeResults]):
             antialias=antialias,
         )
 
+    def matmul(self, x1: Input, x2: Input) -> Result:
+        """`x1 @ x2`, as in NumPy: batch axes broadcast, and dtypes are promoted."""
+        return self._one("matmul", {"x1": x1, "x2": x2})
+
+    def conv2d(
+        self,
+        x: Input,
+        weight: Input,
+        bias: Input | None = None,
+        *,
+        stride: Pair = 1,
+        padding: Pair = 0,
+        dilation: Pair = 1,
+    ) -> Result:
+        """PyTorch's convolution, in NCHW. The count of groups follows from the shapes."""
+        inputs = {"x": x, "weight": weight, "bias": bias}
+        return self._one("conv2d", inputs, stride=stride, padding=padding, dilation=dilation)
+
     def deform_conv2d(
         self,
         x: Input,

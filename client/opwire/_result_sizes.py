@@ -8,8 +8,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from opwire._wire import messages
-from opwire._wire.tensors import dtype_from_code
+from opwire._wire.tensors import dtype_code, dtype_from_code
 
 _Shape: TypeAlias = Sequence[int]
 _Shapes: TypeAlias = Mapping[str, _Shape]
@@ -24,6 +26,7 @@ _NAMED_LAYOUTS = {
     "NHWCD4": ((2, 1, 3), 4),
 }
 _LAYOUTS = {messages.Layout.Value(f"LAYOUT_{name}"): axes for name, axes in _NAMED_LAYOUTS.items()}
+_NCHW = messages.Layout.Value("LAYOUT_NCHW")
 
 
 def result_bytes(program: messages.Program) -> int | None:
@@ -40,7 +43,7 @@ def result_bytes(program: messages.Program) -> int | None:
             operator, inputs = node.WhichOneof("operator") or "", dict(node.inputs)
             parameters = getattr(node, operator)
             given = {argument: shapes[name] for argument, name in inputs.items()}
-            dtype = getattr(parameters, "dtype", None) or dtypes[inputs.get("x") or inputs["grad"]]
+            dtype = getattr(parameters, "dtype", None) or _dtype(inputs, dtypes)
             for name, shape in zip(node.outputs, _RULES[operator](given, parameters), strict=True):
                 shapes[name], dtypes[name] = shape, dtype
         return sum(
@@ -50,6 +53,13 @@ def result_bytes(program: messages.Program) -> int | None:
         )
     except (LookupError, ValueError, ZeroDivisionError, ImportError):
         return 0
+
+
+def _dtype(inputs: Mapping[str, str], dtypes: Mapping[str, Any]) -> Any:
+    if "x1" not in inputs:
+        return dtypes[inputs.get("x") or inputs["grad"]]
+    first, second = (dtype_from_code(dtypes[inputs[name]]) for name in ("x1", "x2"))
+    return dtype_code(np.multiply.resolve_dtypes((first, second, None))[-1])
 
 
 def _dimensions(shape: _Shape, layout: Any) -> tuple[int, int, int, int]:
@@ -85,16 +95,22 @@ def _data_gradients(given: _Shapes, _: Any) -> list[_Shape]:
     return [given["x"], given["offset"], [batch, channels // 2, *size]]
 
 
-def _convolved(given: _Shapes, conv: Any) -> list[_Shape]:
+def _multiplied(given: _Shapes, _: Any) -> list[_Shape]:
+    x1, x2 = given["x1"], given["x2"]
+    columns = x2[-1:] if len(x2) > 1 else []
+    return [[*np.broadcast_shapes(x1[:-2], x2[:-2]), *x1[-2:-1], *columns]]
+
+
+def _convolved(given: _Shapes, conv: Any, layout: Any, weight: _Shape) -> list[_Shape]:
     def length(side: str, image: int, kernel: int) -> int:
         stride, padding, dilation = (
             int(getattr(pair, side)) for pair in (conv.stride, conv.padding, conv.dilation)
         )
         return (image + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
 
-    x, weight = given["x"], given["weight"]
-    size = length("height", x[2], weight[3]), length("width", x[3], weight[4])
-    return _images(conv.layout, x[0], weight[1], *size)
+    x = given["x"]
+    size = length("height", x[2], weight[2]), length("width", x[3], weight[3])
+    return _images(layout, x[0], weight[0], *size)
 
 
 # From the shapes of an operator's inputs, and its parameters, to the shapes of its outputs.
@@ -108,7 +124,11 @@ _RULES: dict[str, Callable[[_Shapes, Any], list[_Shape]]] = {
     "deform_conv2d": lambda given, _: [[given["x"][0], given["weight"][0], *given["offset"][2:]]],
     "deform_conv2d_backward_data": _data_gradients,
     "deform_conv2d_backward_filter": lambda _, conv: [list(conv.weight_shape)],
-    "batch_conv_bias": _convolved,
+    "batch_conv_bias": lambda given, conv: _convolved(
+        given, conv, conv.layout, given["weight"][1:]
+    ),
+    "conv2d": lambda given, conv: _convolved(given, conv, _NCHW, given["weight"]),
+    "matmul": _multiplied,
     "cast": lambda given, _: [given["x"]],
     "relayout": lambda given, move: _images(move.target, *_dimensions(given["x"], move.source)),
 }

@@ -41,6 +41,10 @@ with opwire.Client(sys.argv[1]) as client:
     ):
         with pytest.raises(opwire.Unimplemented, match="newer"):
             run()
+for name in ("matmul", "conv2d"):
+    with opwire.Client(sys.argv[1]) as client:
+        with pytest.raises(opwire.Unimplemented, match=client.info().version):
+            getattr(client, name)(x.astype("float32"), x.astype("float32"))
 """
 _REFUSALS = {
     "argument, unary": ("InvalidArgument", "BAD_ARGUMENT"),

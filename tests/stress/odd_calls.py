@@ -133,6 +133,20 @@ def _deform_conv(draw, name):
     return {**arguments, "weight": spec(weight_shape, dtype)}
 
 
+def _conv2d(draw, name):
+    arguments = _deform_conv(draw, name)
+    return {key: value for key, value in arguments.items() if key not in ("offset", "mask")}
+
+
+def _matmul(draw, name):
+    m, n, k, *batch = draw.lengths(draw.randint(3, MAX_RANK + 1))
+    pairs = [draw.choice(((length, length), (length, 1), (1, length))) for length in batch]
+    dtype = draw.choice((FLOAT32, draw.choice(FLOATS), draw.choice(ALL_DTYPES)))
+    x1 = spec((*(first for first, _ in pairs), m, k), dtype)
+    other = draw.choice((dtype, dtype, draw.choice(ALL_DTYPES)))
+    return {"x1": x1, "x2": spec((*(second for _, second in pairs), k, n), other)}
+
+
 def _resize(draw, name):
     batch, channels, *large = draw.lengths(4)
     other = [draw.choice((draw.choice(_SHORT), n, n // 3 + 1, n + 1, *large)) for n in large]
@@ -187,6 +201,8 @@ def _relayout(draw, name):
 _FAMILIES = {
     "batch_conv": _batch_conv,
     "deform_conv": _deform_conv,
+    "conv2d": _conv2d,
+    "matmul": _matmul,
     "resize": _resize,
     "pad": _pad,
     "one_hot": _one_hot,
@@ -197,7 +213,7 @@ _FAMILIES = {
 
 def odd_calls(operator, seed, most_bytes, most_work):
     """Endless calls that pass their checks, with at most so many bytes of inputs and results."""
-    (make,) = (make for word, make in _FAMILIES.items() if word in operator)
+    make = next(make for word, make in _FAMILIES.items() if word in operator)
     draw = Draw(f"{operator} {seed}", most_bytes)
     while True:
         call = OddCall(operator, make(draw, operator), draw.choice(VALUES))

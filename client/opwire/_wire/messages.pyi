@@ -277,6 +277,20 @@ class BatchConvBias(_message.Message):
     weight_scale_per_channel: PerChannel
     def __init__(self, stride: _Optional[_Union[Pair, _Mapping]] = ..., padding: _Optional[_Union[Pair, _Mapping]] = ..., dilation: _Optional[_Union[Pair, _Mapping]] = ..., flip: _Optional[bool] = ..., activation: _Optional[_Union[Activation, str]] = ..., layout: _Optional[_Union[Layout, str]] = ..., x_scale: _Optional[float] = ..., weight_scale: _Optional[float] = ..., z_scale: _Optional[float] = ..., out_scale: _Optional[float] = ..., weight_scale_per_channel: _Optional[_Union[PerChannel, _Mapping]] = ...) -> None: ...
 
+class Matmul(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Conv2d(_message.Message):
+    __slots__ = ("stride", "padding", "dilation")
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    DILATION_FIELD_NUMBER: _ClassVar[int]
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+    def __init__(self, stride: _Optional[_Union[Pair, _Mapping]] = ..., padding: _Optional[_Union[Pair, _Mapping]] = ..., dilation: _Optional[_Union[Pair, _Mapping]] = ...) -> None: ...
+
 class Cast(_message.Message):
     __slots__ = ("dtype", "scale", "shift")
     DTYPE_FIELD_NUMBER: _ClassVar[int]
@@ -314,7 +328,7 @@ class Input(_message.Message):
     def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[TensorType, _Mapping]] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("name", "inputs", "outputs", "options", "pad", "pad_backward", "indexing_one_hot", "indexing_set_one_hot", "resize", "resize_backward", "deform_conv2d", "deform_conv2d_backward_data", "deform_conv2d_backward_filter", "batch_conv_bias", "cast", "relayout", "plugin")
+    __slots__ = ("name", "inputs", "outputs", "options", "pad", "pad_backward", "indexing_one_hot", "indexing_set_one_hot", "resize", "resize_backward", "deform_conv2d", "deform_conv2d_backward_data", "deform_conv2d_backward_filter", "batch_conv_bias", "cast", "relayout", "plugin", "matmul", "conv2d")
     class InputsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -339,6 +353,8 @@ class Node(_message.Message):
     CAST_FIELD_NUMBER: _ClassVar[int]
     RELAYOUT_FIELD_NUMBER: _ClassVar[int]
     PLUGIN_FIELD_NUMBER: _ClassVar[int]
+    MATMUL_FIELD_NUMBER: _ClassVar[int]
+    CONV2D_FIELD_NUMBER: _ClassVar[int]
     name: str
     inputs: _containers.ScalarMap[str, str]
     outputs: _containers.RepeatedScalarFieldContainer[str]
@@ -356,7 +372,9 @@ class Node(_message.Message):
     cast: Cast
     relayout: Relayout
     plugin: Plugin
-    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Mapping[str, str]] = ..., outputs: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[NodeOptions, _Mapping]] = ..., pad: _Optional[_Union[Pad, _Mapping]] = ..., pad_backward: _Optional[_Union[PadBackward, _Mapping]] = ..., indexing_one_hot: _Optional[_Union[IndexingOneHot, _Mapping]] = ..., indexing_set_one_hot: _Optional[_Union[IndexingSetOneHot, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., resize_backward: _Optional[_Union[ResizeBackward, _Mapping]] = ..., deform_conv2d: _Optional[_Union[DeformConv2d, _Mapping]] = ..., deform_conv2d_backward_data: _Optional[_Union[DeformConv2dBackwardData, _Mapping]] = ..., deform_conv2d_backward_filter: _Optional[_Union[DeformConv2dBackwardFilter, _Mapping]] = ..., batch_conv_bias: _Optional[_Union[BatchConvBias, _Mapping]] = ..., cast: _Optional[_Union[Cast, _Mapping]] = ..., relayout: _Optional[_Union[Relayout, _Mapping]] = ..., plugin: _Optional[_Union[Plugin, _Mapping]] = ...) -> None: ...
+    matmul: Matmul
+    conv2d: Conv2d
+    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Mapping[str, str]] = ..., outputs: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[NodeOptions, _Mapping]] = ..., pad: _Optional[_Union[Pad, _Mapping]] = ..., pad_backward: _Optional[_Union[PadBackward, _Mapping]] = ..., indexing_one_hot: _Optional[_Union[IndexingOneHot, _Mapping]] = ..., indexing_set_one_hot: _Optional[_Union[IndexingSetOneHot, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., resize_backward: _Optional[_Union[ResizeBackward, _Mapping]] = ..., deform_conv2d: _Optional[_Union[DeformConv2d, _Mapping]] = ..., deform_conv2d_backward_data: _Optional[_Union[DeformConv2dBackwardData, _Mapping]] = ..., deform_conv2d_backward_filter: _Optional[_Union[DeformConv2dBackwardFilter, _Mapping]] = ..., batch_conv_bias: _Optional[_Union[BatchConvBias, _Mapping]] = ..., cast: _Optional[_Union[Cast, _Mapping]] = ..., relayout: _Optional[_Union[Relayout, _Mapping]] = ..., plugin: _Optional[_Union[Plugin, _Mapping]] = ..., matmul: _Optional[_Union[Matmul, _Mapping]] = ..., conv2d: _Optional[_Union[Conv2d, _Mapping]] = ...) -> None: ...
 
 class Plugin(_message.Message):
     __slots__ = ("name", "parameters")

@@ -1,0 +1,83 @@
+"""conv2d on the CPU, by the algorithms of batch convolution. Those take only float32."""
+
+import functools
+
+from opwire_kernels.algorithms import Algorithm, Target
+from opwire_kernels.devices.cpu.device import CpuRun
+from opwire_kernels.ops.batch_conv import cpu as batch_conv
+from opwire_kernels.ops.conv2d.spec import Conv2d
+from opwire_kernels.ops.convert.cpu import convert
+from opwire_kernels.ops.deform_conv.columns import even_step
+from opwire_kernels.tensors import FLOAT32, Array, TensorSpec
+
+_LEAST_COPIED_BYTES = 1 << 16  # However small the budget: each round costs time in Python.
+
+
+def _samples(problem: Conv2d, target: Target) -> int:
+    """How many are convolved at a time. Their float32 copies get half of the budget."""
+    if problem.dtype == FLOAT32:
+        return problem.batch
+    elements = problem.image_size + problem.out_channels * problem.window.output_pixels
+    room = max(target.workspace_budget // 2, _LEAST_COPIED_BYTES)
+    return even_step(problem.batch, room // (FLOAT32.itemsize * elements))
+
+
+def _objection(inner: Algorithm, problem: Conv2d, target: Target) -> str | None:
+    return inner.objection(problem.as_batch_conv(problem.batch), target)
+
+
+def _workspace(inner: Algorithm, problem: Conv2d, target: Target) -> tuple[TensorSpec, ...]:
+    """Float32 copies of x, weight, bias and y if the call has 16 bits, and then `inner`'s own."""
+    samples = _samples(problem, target)
+    batched = problem.as_batch_conv(samples)
+    sizes = (
+        samples * problem.image_size,
+        problem.weight_size,
+        problem.out_channels,
+        batched.result.size,
+    )
+    copies = [TensorSpec(size, FLOAT32) for size in sizes if problem.dtype != FLOAT32]
+    return (*copies, *inner.workspace(batched, target))
+
+
+def _run(
+    inner: Algorithm,
+    cpu: CpuRun,
+    problem: Conv2d,
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    y: Array,
+    *workspace: Array,
+) -> None:
+    samples = _samples(problem, cpu.target)
+    batched = problem.as_batch_conv(samples)
+    if problem.dtype == FLOAT32:
+        inner.run(cpu, batched, x, weight, bias, None, y, *workspace)
+        return
+    wide_x, wide_weight, wide_bias, wide_y, *scratch = workspace
+    convert(cpu, weight.reshape(-1), wide_weight)
+    if bias is None:
+        cpu.zero(wide_bias)
+    else:
+        convert(cpu, bias, wide_bias)
+    for stop in range(problem.batch, 0, -samples):
+        # The workspace suits one batch size, so the last round may repeat a few samples.
+        at_hand = slice(max(stop - samples, 0), max(stop, samples))
+        convert(cpu, x[at_hand].reshape(-1), wide_x)
+        inner.run(cpu, batched, wide_x, wide_weight, wide_bias, None, wide_y, *scratch)
+        convert(cpu, wide_y, y[at_hand].reshape(-1))
+
+
+ALGORITHMS = {
+    "conv2d": tuple(
+        Algorithm(
+            inner.name,
+            functools.partial(_run, inner),
+            inner.deterministic,
+            functools.partial(_objection, inner),
+            functools.partial(_workspace, inner),
+        )
+        for inner in batch_conv.ALGORITHMS["batch_conv_bias"]
+    )
+}
