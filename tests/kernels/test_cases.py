@@ -1,5 +1,7 @@
 """Every algorithm against the reference, on each family's cases and probes."""
 
+import importlib
+
 import pytest
 
 from opwire_kernels import families
@@ -21,12 +23,8 @@ def _operators(family):
 
 
 def _kernels(family):
-    return {
-        (module.path.name, name)
-        for module in families.cuda_modules()
-        if module.path.parent.name == family
-        for name in module.kernels
-    }
+    modules = importlib.import_module(f"opwire_kernels.ops.{family}.cuda").MODULES
+    return {(module.path.name, name) for module in modules for name in module.kernels}
 
 
 def _assert_every_algorithm_ran(backend, family, calls):

@@ -5,12 +5,13 @@ import re
 import pytest
 
 from opwire_kernels.families import cuda_modules
+from opwire_kernels.sources import SOURCE_ROOT
 from tests.support import machine_code
 
 pytestmark = [
     pytest.mark.parametrize("architecture", machine_code.ARCHITECTURES),
     pytest.mark.parametrize(
-        "module", cuda_modules(), ids=lambda module: f"{module.path.parent.name}/{module.path.name}"
+        "module", cuda_modules(), ids=lambda module: str(module.path.relative_to(SOURCE_ROOT))
     ),
 ]
 

@@ -116,12 +116,16 @@ _BRIEF.maxstring = _BRIEF.maxother = 72
 _BRIEF.maxlist = _BRIEF.maxtuple = 16
 
 
-def integer(value: Any) -> int:
+def _whole_number(value: Any) -> int:
     """Takes NumPy's integers too, and a whole float such as `448 / 2`."""
     if isinstance(value, bool | np.bool_):
         raise TypeError
     whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    number = int(value) if whole else operator.index(value)
+    return int(value) if whole else operator.index(value)
+
+
+def integer(value: Any) -> int:
+    number = _whole_number(value)
     if number not in _INT64:
         raise OverflowError
     return number
@@ -254,7 +258,11 @@ _SCALARS: dict[int, tuple[Callable[[Any], object], str, str]] = {
     FieldDescriptor.CPPTYPE_INT32: (integer, "a 32-bit integer", "32-bit integers"),
     FieldDescriptor.CPPTYPE_INT64: (integer, "a 64-bit integer", "64-bit integers"),
     FieldDescriptor.CPPTYPE_UINT32: (integer, "an integer, 0 to 2**32 - 1", "uint32 integers"),
-    FieldDescriptor.CPPTYPE_UINT64: (integer, "an integer, 0 to 2**63 - 1", "integers, 0 or more"),
+    FieldDescriptor.CPPTYPE_UINT64: (
+        _whole_number,
+        "an integer, 0 to 2**64 - 1",
+        "uint64 integers",
+    ),
     FieldDescriptor.CPPTYPE_STRING: (_text, "a string", "strings"),
 }
 
@@ -287,7 +295,7 @@ def _encoder(field: Any) -> tuple[_Encoder, str]:
         convert, one, several = lambda value: memoryview(value).tobytes(), "bytes", "bytes"
     if _is_repeated(field):
         return _extender(convert), f"a sequence of {several}"
-    if field.has_presence and convert is not flag:  # None leaves an optional field out.
+    if field.has_presence:  # None leaves an optional field out.
         set_field = _setter(convert)
         return lambda message, name, value: value is None or set_field(message, name, value), one
     return _setter(convert), one
