@@ -71,10 +71,21 @@ class AsyncGraph(Recorder):
             self._options, calls.plan, self._connection, self._wanted(values)[0]
         )
 
+    def _plan_now(self, value: Value) -> Plan:
+        raise TypeError(
+            "only the server knows a Value's shape and dtype, and asking would block the event "
+            "loop. In an async graph, use (await g.plan(value)).nodes[-1].outputs"
+        )
+
 
 class AsyncClient(
     BaseClient,
-    Operators[ArrayLike | Remote, _Pending[Array], _Pending[tuple[Array, Array, Array]]],
+    Operators[
+        ArrayLike | Remote,
+        _Pending[Array],
+        _Pending[tuple[Array, Array]],
+        _Pending[tuple[Array, Array, Array]],
+    ],
 ):
     """`Client` with awaitable methods. Cancelling a task cancels its call."""
 

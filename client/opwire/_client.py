@@ -59,8 +59,14 @@ class Graph(Recorder):
             Attempts(self._options.timeout), self._connection, self._wanted(values)[0]
         )
 
+    def _plan_now(self, value: Value) -> Plan:
+        return self.plan(value)
 
-class Client(BaseClient, Operators[ArrayLike | Remote, Array, tuple[Array, Array, Array]]):
+
+class Client(
+    BaseClient,
+    Operators[ArrayLike | Remote, Array, tuple[Array, Array], tuple[Array, Array, Array]],
+):
     """Runs operators on a server. Safe across threads and after `fork`."""
 
     def info(self) -> Info:

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Set, ValuesView
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Set, ValuesView
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from opwire._array_operators import Key
 from opwire._errors import InvalidArgument
 from opwire._operators import Operators
 from opwire._options import Options
 from opwire._remote import Remote
+from opwire._reports import Plan, TensorType
 from opwire._transport.connection import Connection
 from opwire._wire import messages, parameters
+from opwire._wire.tensors import DType
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -26,7 +31,7 @@ class Step:
     inputs: Mapping[str, Any]
     outputs: int
     number: int = 0
-    graph: object = None  # Tells graphs apart without keeping them alive.
+    graph: Recorder | None = None
 
     @staticmethod
     def record(
@@ -36,7 +41,7 @@ class Step:
         outputs: int,
         options: Options,
         number: int = 0,
-        graph: object = None,
+        graph: Recorder | None = None,
     ) -> Step:
         node = messages.Node()
         given = {name: value for name, value in inputs.items() if value is not None}
@@ -49,11 +54,12 @@ class Step:
         for name, value in given.items():
             if isinstance(value, Keep):
                 raise InvalidArgument(f"{step}: {name} is a keep(...); only run() takes those")
-            if isinstance(value, Value) and value._step.graph is not graph:
+            if isinstance(value, Value) and value._graph is not graph:
                 owner = "a graph" if graph is None else "another graph"
                 raise InvalidArgument(
                     f"{step}: {name} is a Value of {owner}; pass it to that graph's methods"
                 )
+            given[name] = _source(value)
         return step
 
     def values(self) -> list[Value]:
@@ -63,18 +69,114 @@ class Step:
         return self.operator if self.graph is None else f"node {self.number} ({self.operator})"
 
 
+def _python_operator(name: str, *, reflected: bool = False) -> Callable[[Value, Operand], Value]:
+    def method(self: Value, other: Operand) -> Value:
+        operands = (other, self) if reflected else (self, other)
+        result: Value = getattr(self._graph, name)(*operands)
+        return result
+
+    return method
+
+
 class Value:
-    """A result of a graph's node. It has no data: pass it to the graph's operators or to `run`."""
+    """A result of a graph's node. It has no data: pass it to the graph's operators or to `run`.
+
+    Python's operators and basic indexing add nodes to its graph. `==` does not: use `equal`.
+    """
+
+    __array_ufunc__ = None  # Makes NumPy leave `array + value` to this class.
 
     def __init__(self, step: Step, output: int) -> None:
         self._step = step
         self._output = output
 
-    def __repr__(self) -> str:
-        return f"<opwire.Value: output {self._output} of {self._step}>"
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Asks the server's planner, once. Nothing runs or is uploaded."""
+        return self._type.shape
+
+    @property
+    def dtype(self) -> DType:
+        """Comes with `shape`."""
+        return self._type.dtype
+
+    @property
+    def _type(self) -> TensorType:
+        return self._graph._output_types(self)[self._output]
+
+    @property
+    def _graph(self) -> Recorder:
+        assert self._step.graph is not None  # A single call's values never leave the client.
+        return self._step.graph
+
+    __add__, __radd__ = _python_operator("add"), _python_operator("add", reflected=True)
+    __sub__, __rsub__ = _python_operator("subtract"), _python_operator("subtract", reflected=True)
+    __mul__, __rmul__ = _python_operator("multiply"), _python_operator("multiply", reflected=True)
+    __truediv__, __rtruediv__ = (
+        _python_operator("divide"),
+        _python_operator("divide", reflected=True),
+    )
+    __matmul__, __rmatmul__ = _python_operator("matmul"), _python_operator("matmul", reflected=True)
+    __and__, __rand__ = (
+        _python_operator("bitwise_and"),
+        _python_operator("bitwise_and", reflected=True),
+    )
+    __or__, __ror__ = _python_operator("bitwise_or"), _python_operator("bitwise_or", reflected=True)
+    __lt__, __le__ = _python_operator("less"), _python_operator("less_equal")
+    __gt__, __ge__ = _python_operator("greater"), _python_operator("greater_equal")
+
+    def __neg__(self) -> Value:
+        return self._graph.negative(self)
+
+    def __abs__(self) -> Value:
+        return self._graph.abs(self)
+
+    def __invert__(self) -> Value:
+        return self._graph.bitwise_invert(self)
+
+    def __getitem__(self, key: Key) -> Value:
+        return self._graph.getitem(self, key)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "a Value has no data, so it is neither true nor false. Use & | ~ in place of and, or, "
+            "not; its graph's where() in place of if; or run() to get an array"
+        )
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(
+            "a Value cannot be iterated. Index it, as in [x[n] for n in range(x.shape[0])], "
+            "or pass it to its graph's run() to get an array"
+        )
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError("a Value has no data; pass it to its graph's run() to get an array")
+
+    def __repr__(self) -> str:
+        return f"<opwire.Value: output {self._output} of {self._step}>"
+
+
+class _InputValue(Value):
+    """What `value()` returns. It is no node: nodes and results get the tensor in its place."""
+
+    def __init__(self, graph: Recorder, tensor: Remote | ArrayLike) -> None:
+        self._owner, self._tensor = graph, tensor
+
+    @property
+    def _type(self) -> TensorType:
+        tensor = self._tensor if isinstance(self._tensor, Remote) else np.asarray(self._tensor)
+        return TensorType(tensor.shape, tensor.dtype)
+
+    @property
+    def _graph(self) -> Recorder:
+        return self._owner
+
+    def __repr__(self) -> str:
+        return f"<opwire.Value: an input of type {type(self._tensor).__name__}>"
+
+
+def _source(operand: Any) -> Any:
+    return operand._tensor if isinstance(operand, _InputValue) else operand
 
 
 Operand: TypeAlias = Value | Remote | ArrayLike
@@ -96,22 +198,44 @@ def keep_array(array: ArrayLike) -> Keep:
     return Keep(array)
 
 
-class Recorder(Operators[Operand, Value, tuple[Value, Value, Value]]):
+class Recorder(Operators[Operand, Value, tuple[Value, Value], tuple[Value, Value, Value]]):
     """The operator methods of a graph. They send nothing."""
 
     def __init__(self, connection: Connection, options: Options) -> None:
         self._connection = connection
         self._options = options
         self._numbers = itertools.count()
-        self._identity = object()
+        self._planned: dict[str, tuple[TensorType, ...]] = {}  # The outputs of each node.
+
+    def value(self, tensor: Operand) -> Value:
+        """An array or a remote tensor as a `Value`, for Python's operators and indexing."""
+        if isinstance(tensor, Keep):
+            raise InvalidArgument("value: tensor is a keep(...); only run() takes those")
+        if isinstance(tensor, Value):
+            self._check_own(tensor)
+            return tensor
+        return _InputValue(self, tensor)
+
+    @abstractmethod
+    def _plan_now(self, value: Value) -> Plan:
+        """Blocks."""
+
+    def _output_types(self, value: Value) -> tuple[TensorType, ...]:
+        """Of the value's node. The answer also covers the nodes behind it."""
+        name = str(value._step.number)
+        if name not in self._planned:
+            self._planned |= {node.name: node.outputs for node in self._plan_now(value).nodes}
+        return self._planned[name]
+
+    def _check_own(self, operand: Any) -> None:
+        if isinstance(operand, Value) and operand._graph is not self:
+            raise InvalidArgument(f"{operand!r} belongs to another graph")
 
     def _apply(
         self, operator: str, inputs: Mapping[str, Any], parameters: Mapping[str, Any], outputs: int
     ) -> Value | tuple[Value, ...]:
         number = next(self._numbers)
-        step = Step.record(
-            operator, inputs, parameters, outputs, self._options, number, self._identity
-        )
+        step = Step.record(operator, inputs, parameters, outputs, self._options, number, self)
         values = step.values()
         return values[0] if outputs == 1 else tuple(values)
 
@@ -122,9 +246,9 @@ class Recorder(Operators[Operand, Value, tuple[Value, Value, Value]]):
                 f"values is a {type(values).__name__}; it must be a value, or a list of them"
             )
         several = isinstance(values, list | tuple)
-        wanted = list(values) if several else [values]
-        for entry in wanted:
+        wanted = []
+        for entry in values if several else [values]:
             value = entry.value if isinstance(entry, Keep) else entry
-            if isinstance(value, Value) and value._step.graph is not self._identity:
-                raise InvalidArgument(f"{value!r} belongs to another graph")
+            self._check_own(value)
+            wanted.append(Keep(_source(value)) if isinstance(entry, Keep) else _source(value))
         return wanted, several

@@ -1,12 +1,13 @@
 """The operators' methods, written once for the clients and the graphs."""
 
 import contextlib
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
 
 from numpy.typing import ArrayLike, DTypeLike
 
+from opwire._applying import Input, Result
+from opwire._array_operators import ArrayOperators, TwoResults
 from opwire._errors import InvalidArgument
 from opwire._wire.parameters import OPERATORS, brief, integer
 
@@ -21,23 +22,13 @@ Activation: TypeAlias = Literal["identity", "relu", "h_swish", "sigmoid", "silu"
 
 _MAX_OUTPUTS = 1024
 
-Input = TypeVar("Input")
-Result = TypeVar("Result")
 ThreeResults = TypeVar("ThreeResults")
 
 
-class Operators(ABC, Generic[Input, Result, ThreeResults]):
+class Operators(
+    ArrayOperators[Input, Result, TwoResults], Generic[Input, Result, TwoResults, ThreeResults]
+):
     """A pair is (height, width), or one integer for both. docs/operators.md has the full rules."""
-
-    @abstractmethod
-    def _apply(
-        self, operator: str, inputs: Mapping[str, Any], parameters: Mapping[str, Any], outputs: int
-    ) -> Any:
-        """One result as it is, or several as a tuple."""
-
-    def _one(self, operator: str, inputs: Mapping[str, Input | None], **parameters: Any) -> Result:
-        result: Result = self._apply(operator, inputs, parameters, 1)
-        return result
 
     def pad(
         self, x: Input, pad_width: PadWidths, *, mode: PadMode = "constant", value: float = 0

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from opwire import _array_results
 from opwire._wire import messages
 from opwire._wire.tensors import dtype_code, dtype_from_code
 
@@ -34,7 +35,8 @@ def result_bytes(program: messages.Program) -> int | None:
 
     None if an operator has no rule here, and 0 for a program that makes no sense.
     """
-    if any(node.WhichOneof("operator") not in _RULES for node in program.nodes):
+    operators = {node.WhichOneof("operator") for node in program.nodes}
+    if not operators <= _RULES.keys() | _array_results.OPERATORS:
         return None
     shapes: dict[str, _Shape] = {each.name: list(each.type.shape) for each in program.inputs}
     dtypes = {each.name: each.type.dtype for each in program.inputs}
@@ -43,6 +45,12 @@ def result_bytes(program: messages.Program) -> int | None:
             operator, inputs = node.WhichOneof("operator") or "", dict(node.inputs)
             parameters = getattr(node, operator)
             given = {argument: shapes[name] for argument, name in inputs.items()}
+            if operator in _array_results.OPERATORS:
+                given_dtypes = {argument: dtypes[name] for argument, name in inputs.items()}
+                results = _array_results.of(node, given, given_dtypes)
+                for name, result in zip(node.outputs, results, strict=True):
+                    shapes[name], dtypes[name] = result
+                continue
             dtype = getattr(parameters, "dtype", None) or _dtype(inputs, dtypes)
             for name, shape in zip(node.outputs, _RULES[operator](given, parameters), strict=True):
                 shapes[name], dtypes[name] = shape, dtype
@@ -51,7 +59,7 @@ def result_bytes(program: messages.Program) -> int | None:
             for result in program.results
             if not result.keep
         )
-    except (LookupError, ValueError, ZeroDivisionError, ImportError):
+    except (LookupError, TypeError, ValueError, ZeroDivisionError, ImportError):
         return 0
 
 

@@ -14,7 +14,7 @@ from opwire_kernels.devices.base import Check, Device, Tensor
 from opwire_kernels.devices.turns import Pace
 from opwire_kernels.errors import NoAlgorithmError, RejectedError
 from opwire_kernels.operators import Operator, Problem
-from opwire_kernels.plugins import running
+from opwire_kernels.plugins import running, stepwise
 from opwire_kernels.plugins.definition import Plugin, PluginProblem
 from opwire_kernels.tensors import Array, TensorSpec
 
@@ -79,7 +79,9 @@ class Engine(Generic[Tensor]):
         problem = operator.problem(inputs, parameters)
         target = self._target(options)
         built_in = not isinstance(operator, Plugin)
-        empty = built_in and any(tensor is not None and tensor.size == 0 for tensor in inputs)
+        # Array operators take any empty axis, and their results need not be zeros then.
+        takes_batches = built_in and not isinstance(problem, stepwise.ArrayProblem)
+        empty = takes_batches and any(tensor is not None and tensor.size == 0 for tensor in inputs)
         candidates = {
             algorithm.name: self._consider(name, algorithm, problem, target, options, empty=empty)
             for algorithm in self.algorithms[name]
@@ -132,12 +134,14 @@ class Engine(Generic[Tensor]):
             device.allocate(spec) if place is None else place
             for spec, place in itertools.zip_longest(plan.problem.outputs, places)
         )
-        scratch = tuple(map(device.allocate, plan.scratch))
         with device.running(plan.target, checkpoint, plan.pace) as run:
             if plan.empty or plan.algorithm is None:
                 for output in outputs:
                     run.zero(output)
+            elif plan.algorithm is stepwise.ALGORITHM:  # It allocates its workspace by itself.
+                stepwise.run(device, run, plan.problem, inputs, outputs, aside)
             else:
+                scratch = tuple(map(device.allocate, plan.scratch))
                 plan.algorithm.run(run, plan.problem, *inputs, *outputs, *scratch)
         checks += run.checks
         return outputs

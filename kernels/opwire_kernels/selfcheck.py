@@ -1,6 +1,7 @@
 """Runs every algorithm against the reference before a server turns ready.
 
-The probes reach every kernel, so this also leaves nothing for a call to compile.
+The probes reach every kernel, so this also leaves nothing for a call to compile. The exception
+is CuPy, which compiles for each dtype and rank as it meets them, away from the launcher.
 """
 
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from opwire_kernels.algorithms import Options
 from opwire_kernels.engine import Engine, Plan
 from opwire_kernels.errors import DeviceFaultError, DeviceUnavailableError
 from opwire_kernels.operators import Operator
+from opwire_kernels.plugins import stepwise
 from opwire_kernels.tensors import Array
 
 
@@ -25,7 +27,7 @@ def _check_probe(engine: Engine[Any], operator: Operator, arguments: Mapping[str
     reference = engine.plan_arrays(operator.name, arguments, Options(algorithm=naive.NAME))
     expected = operator.expected(reference.problem, operator.split(arguments)[0])
     for name in reference.usable_algorithms:
-        if name == naive.NAME:
+        if name == naive.NAME or (name == stepwise.ALGORITHM.name and engine.device.kind == "cuda"):
             continue
         plan = engine.plan_arrays(operator.name, arguments, Options(algorithm=name))
         if failure := _failure(engine, plan, arguments, expected):

@@ -39,11 +39,15 @@ def test_the_method_the_message_and_the_checks_agree(operator):
         }
 
     definition = OPERATORS[operator]
+    declared = inspect.signature(definition.check).parameters.values()
+    checked = {each.name: each.default for each in declared if each.kind is each.KEYWORD_ONLY}
+    numbers = {f"{name}_number" for name in definition.inputs}  # They stand in for tensors.
     method = defaults(getattr(Operators, operator))
-    checked = dict(list(defaults(definition.check).items())[len(definition.inputs) :])
     fields = messages.Node.DESCRIPTOR.fields_by_name[operator].message_type.fields_by_name
     assert list(method)[1 : 1 + len(definition.inputs)] == list(definition.inputs)
-    assert dict(list(method.items())[1 + len(definition.inputs) :]) == checked
+    assert dict(list(method.items())[1 + len(definition.inputs) :]) == {
+        name: default for name, default in checked.items() if name not in numbers
+    }
     assert {field.removesuffix("_per_channel") for field in fields} == set(checked)
 
 

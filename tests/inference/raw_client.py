@@ -54,6 +54,7 @@ def serialize(method, fields):
 
 
 def request_for(model, **arguments):
+    arguments |= {f"arrays[{n}]": x for n, x in enumerate(arguments.pop("arrays", ()))}
     arrays = {name: value for name, value in arguments.items() if isinstance(value, np.ndarray)}
     return {
         "model_name": model,

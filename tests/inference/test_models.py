@@ -43,7 +43,7 @@ def test_every_operator_gives_what_our_own_client_gets(raw, inference_server, na
         expected = getattr(client, name)(**arguments)
     outputs = raw.infer(name, **arguments)
     several = isinstance(expected, tuple)
-    assert list(outputs) == (["x_grad", "offset_grad", "mask_grad"] if several else ["y"])
+    assert list(outputs) == (list(operators()[name].outputs) if several else ["y"])
     for got, wanted in zip(outputs.values(), expected if several else [expected], strict=True):
         np.testing.assert_array_equal(got, wanted, strict=True)
 
@@ -51,7 +51,8 @@ def test_every_operator_gives_what_our_own_client_gets(raw, inference_server, na
 @pytest.mark.parametrize("name", operators())
 def test_every_operator_is_described(raw, name):
     metadata = raw.call("ModelMetadata", name=name)
-    assert tuple(tensor.name for tensor in metadata.inputs) == operators()[name].inputs
+    inputs = ("arrays[0]", "arrays[1]") if name in ("concat", "stack") else operators()[name].inputs
+    assert tuple(tensor.name for tensor in metadata.inputs) == inputs
     assert all(tensor.datatype and tensor.shape for tensor in [*metadata.inputs, *metadata.outputs])
     assert raw.call("ModelReady", name=name, version=metadata.versions[0]).ready
     assert raw.call("ModelConfig", name=name).config.name == name

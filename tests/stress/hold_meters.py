@@ -13,6 +13,7 @@ import numpy as np
 from opwire_kernels.algorithms import Options
 from opwire_kernels.engine import Engine
 from opwire_kernels.errors import NoAlgorithmError
+from opwire_kernels.plugins import stepwise
 from tests.stress.counting_gpu import CountingGpu, CutOffError
 
 HUNG_SECONDS = 3  # A hold is not measured beyond this.
@@ -67,15 +68,21 @@ def _time(engine, plan, inputs, most_seconds, sender):
             report()
         signal.setitimer(signal.ITIMER_PROF, HUNG_SECONDS)
 
-    def watch():
-        while True:
-            time.sleep(0.001)
+    def watch(done):
+        while not done.wait(0.001):
             checkpoint()
 
+    def aside(function):
+        """On a server it has a thread of its own, and can hold only the GIL."""
+        watcher = threading.Thread(target=watch, args=[done := threading.Event()], daemon=True)
+        watcher.start()
+        result = function(None)
+        done.set()
+        watcher.join()
+        return result
+
     checkpoint()
-    if plan.algorithm is None:  # A reference has a thread of its own, and can hold only the GIL.
-        threading.Thread(target=watch, daemon=True).start()
-    _results = engine.queue(plan, inputs, checkpoint, [])  # A server frees them later.
+    _results = engine.queue(plan, inputs, checkpoint, [], aside)  # A server frees them later.
     checkpoint()
     report()
 
@@ -83,7 +90,7 @@ def _time(engine, plan, inputs, most_seconds, sender):
 def count_on_gpu(call):
     """Yields each of the GPU's own algorithms by name, with its `counting_gpu.Most`."""
     for plan in plans(Engine(CountingGpu()), call):
-        if plan.algorithm is not None:
+        if plan.algorithm not in (None, stepwise.ALGORITHM):  # CuPy needs real memory to run.
             yield plan.algorithm_name, _count(plan, call.split()[0])
 
 

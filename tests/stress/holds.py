@@ -17,11 +17,18 @@ import opwire
 from opwire_kernels.families import operators
 from tests.stress import hard_calls, hold_search
 from tests.stress.harness import CALL_SECONDS, Report, serving
+from tests.stress.odd_calls import ARRAY_OPERATORS
 from tests.tenancy.team import connect, token
 
 MOST_WAIT = 0.1
 SECONDS = 2  # For which each load lasts.
 _LEAD_SECONDS = 0.1  # For the other process to hear of a load before it starts.
+# The array operators share their ways of cutting, so the short form tries one of each.
+_SHORT_FORM = [
+    name
+    for name in operators()
+    if name not in ARRAY_OPERATORS or name in ("silu", "concat", "mean", "take", "top_k")
+]
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ def run(short):
         f"odd calls of each operator: {calls['cpu']} on the CPU, {calls['gpu']} on CUDA"
     )
     with other_process() as process:
-        finds = process.submit(_search, calls).result()
+        finds = process.submit(_search, calls, _SHORT_FORM if short else list(operators())).result()
         judge_search(report, finds)
         loads = hard_calls.loads(short)
         if not short:
@@ -102,8 +109,8 @@ def _small_calls(address, end):
     return times
 
 
-def _search(calls):
-    searches = itertools.product(calls, operators())
+def _search(calls, names):
+    searches = itertools.product(calls, names)
     return [find for key in searches for find in hold_search.search(*key, calls[key[0]])]
 
 

@@ -10,9 +10,13 @@ import numpy as np
 from opwire_kernels.errors import RejectedError
 from opwire_kernels.families import operators
 from opwire_kernels.layouts import LAYOUTS
+from opwire_kernels.ops import arrays as array_family
+from opwire_kernels.ops.arrays.definitions import ListOperator
 from opwire_kernels.tensors import ALL_DTYPES, FLOAT32, FLOATS, INT8, INT32, INT64, MAX_RANK, spec
 from opwire_kernels.window import MAX_STEP
+from tests.stress.odd_array_calls import array_call
 
+ARRAY_OPERATORS = [operator.name for operator in array_family.OPERATORS]
 VALUES = ("normal", "normal", "denormal", "denormal in the second half")
 _PATTERN = 4093  # Data repeats after so many elements, which makes it quickly.
 _SHORT = (1, 1, 1, 1, 2, 3, 4, 7)
@@ -26,6 +30,8 @@ class OddCall:
 
     def __str__(self):
         def spell(value):
+            if isinstance(value, list) and hasattr(value[0], "shape"):
+                return f"[{spell(value[0])}, and {len(value) - 1} more]"
             return f"{value.dtype}{list(value.shape)}" if hasattr(value, "shape") else repr(value)
 
         given = (f"{name}={spell(value)}" for name, value in self.arguments.items() if value)
@@ -37,7 +43,10 @@ class OddCall:
 
     def arrays(self):
         """An array, or None, for each input."""
-        tensors = dict(zip(operators()[self.operator].inputs, self.split()[0], strict=True))
+        operator, specs = operators()[self.operator], self.split()[0]
+        if isinstance(operator, ListOperator):
+            operator = operator.of_length(len(specs))
+        tensors = dict(zip(operator.inputs, specs, strict=True))
         arrays = {name: tensor and self._array(name, tensor) for name, tensor in tensors.items()}
         first = next(iter(arrays.values()))
         if self.values != "normal" and first.dtype in FLOATS:
@@ -47,8 +56,9 @@ class OddCall:
 
     def _array(self, name, tensor):
         generator = np.random.default_rng(0)
-        if name == "index":
-            length = self.arguments["x"].shape[self.arguments["axis"]]
+        if name in ("index", "indices"):
+            x = self.arguments.get("x")
+            length = x.shape[self.arguments["axis"]] if x else self.arguments["classes"]
             pattern = generator.integers(0, length, _PATTERN)
         elif tensor.dtype in FLOATS:
             pattern = generator.standard_normal(_PATTERN)
@@ -213,7 +223,10 @@ _FAMILIES = {
 
 def odd_calls(operator, seed, most_bytes, most_work):
     """Endless calls that pass their checks, with at most so many bytes of inputs and results."""
-    make = next(make for word, make in _FAMILIES.items() if word in operator)
+    if operator in ARRAY_OPERATORS:
+        make = array_call
+    else:
+        make = next(make for word, make in _FAMILIES.items() if word in operator)
     draw = Draw(f"{operator} {seed}", most_bytes)
     while True:
         call = OddCall(operator, make(draw, operator), draw.choice(VALUES))

@@ -59,6 +59,123 @@ class HealthCheckResponse(_message.Message):
     status: HealthCheckResponse.ServingStatus
     def __init__(self, status: _Optional[_Union[HealthCheckResponse.ServingStatus, str]] = ...) -> None: ...
 
+class Shape(_message.Message):
+    __slots__ = ("lengths",)
+    LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    lengths: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, lengths: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Axes(_message.Message):
+    __slots__ = ("numbers", "all")
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELD_NUMBER: _ClassVar[int]
+    numbers: _containers.RepeatedScalarFieldContainer[int]
+    all: bool
+    def __init__(self, numbers: _Optional[_Iterable[int]] = ..., all: _Optional[bool] = ...) -> None: ...
+
+class Unary(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Binary(_message.Message):
+    __slots__ = ("x1_number", "x2_number")
+    X1_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    X2_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    x1_number: Number
+    x2_number: Number
+    def __init__(self, x1_number: _Optional[_Union[Number, _Mapping]] = ..., x2_number: _Optional[_Union[Number, _Mapping]] = ...) -> None: ...
+
+class Clip(_message.Message):
+    __slots__ = ("min_number", "max_number")
+    MIN_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    MAX_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    min_number: Number
+    max_number: Number
+    def __init__(self, min_number: _Optional[_Union[Number, _Mapping]] = ..., max_number: _Optional[_Union[Number, _Mapping]] = ...) -> None: ...
+
+class Reduction(_message.Message):
+    __slots__ = ("axis", "keepdims")
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    KEEPDIMS_FIELD_NUMBER: _ClassVar[int]
+    axis: Axes
+    keepdims: bool
+    def __init__(self, axis: _Optional[_Union[Axes, _Mapping]] = ..., keepdims: _Optional[bool] = ...) -> None: ...
+
+class AlongAxis(_message.Message):
+    __slots__ = ("axis",)
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    axis: int
+    def __init__(self, axis: _Optional[int] = ...) -> None: ...
+
+class OverAxes(_message.Message):
+    __slots__ = ("axis",)
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    axis: Axes
+    def __init__(self, axis: _Optional[_Union[Axes, _Mapping]] = ...) -> None: ...
+
+class ToShape(_message.Message):
+    __slots__ = ("shape",)
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    shape: Shape
+    def __init__(self, shape: _Optional[_Union[Shape, _Mapping]] = ...) -> None: ...
+
+class PermuteDims(_message.Message):
+    __slots__ = ("axes",)
+    AXES_FIELD_NUMBER: _ClassVar[int]
+    axes: Axes
+    def __init__(self, axes: _Optional[_Union[Axes, _Mapping]] = ...) -> None: ...
+
+class Join(_message.Message):
+    __slots__ = ("axis",)
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    axis: Axes
+    def __init__(self, axis: _Optional[_Union[Axes, _Mapping]] = ...) -> None: ...
+
+class Getitem(_message.Message):
+    __slots__ = ("key",)
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    key: _containers.RepeatedCompositeFieldContainer[Subscript]
+    def __init__(self, key: _Optional[_Iterable[_Union[Subscript, _Mapping]]] = ...) -> None: ...
+
+class Subscript(_message.Message):
+    __slots__ = ("position", "range", "ellipsis")
+    class Range(_message.Message):
+        __slots__ = ("start", "stop", "step")
+        START_FIELD_NUMBER: _ClassVar[int]
+        STOP_FIELD_NUMBER: _ClassVar[int]
+        STEP_FIELD_NUMBER: _ClassVar[int]
+        start: int
+        stop: int
+        step: int
+        def __init__(self, start: _Optional[int] = ..., stop: _Optional[int] = ..., step: _Optional[int] = ...) -> None: ...
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    RANGE_FIELD_NUMBER: _ClassVar[int]
+    ELLIPSIS_FIELD_NUMBER: _ClassVar[int]
+    position: int
+    range: Subscript.Range
+    ellipsis: bool
+    def __init__(self, position: _Optional[int] = ..., range: _Optional[_Union[Subscript.Range, _Mapping]] = ..., ellipsis: _Optional[bool] = ...) -> None: ...
+
+class TopK(_message.Message):
+    __slots__ = ("k", "axis")
+    K_FIELD_NUMBER: _ClassVar[int]
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    k: int
+    axis: int
+    def __init__(self, k: _Optional[int] = ..., axis: _Optional[int] = ...) -> None: ...
+
+class OneHot(_message.Message):
+    __slots__ = ("classes", "axis", "dtype", "ignore")
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    IGNORE_FIELD_NUMBER: _ClassVar[int]
+    classes: int
+    axis: int
+    dtype: DataType
+    ignore: int
+    def __init__(self, classes: _Optional[int] = ..., axis: _Optional[int] = ..., dtype: _Optional[_Union[DataType, str]] = ..., ignore: _Optional[int] = ...) -> None: ...
+
 class Layout(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     LAYOUT_UNSPECIFIED: _ClassVar[Layout]
@@ -328,7 +445,7 @@ class Input(_message.Message):
     def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[TensorType, _Mapping]] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("name", "inputs", "outputs", "options", "pad", "pad_backward", "indexing_one_hot", "indexing_set_one_hot", "resize", "resize_backward", "deform_conv2d", "deform_conv2d_backward_data", "deform_conv2d_backward_filter", "batch_conv_bias", "cast", "relayout", "plugin", "matmul", "conv2d")
+    __slots__ = ("name", "inputs", "outputs", "options", "pad", "pad_backward", "indexing_one_hot", "indexing_set_one_hot", "resize", "resize_backward", "deform_conv2d", "deform_conv2d_backward_data", "deform_conv2d_backward_filter", "batch_conv_bias", "cast", "relayout", "plugin", "matmul", "conv2d", "reshape", "broadcast_to", "permute_dims", "flip", "getitem", "concat", "stack", "take", "take_along_axis", "top_k", "one_hot", "where", "clip", "add", "subtract", "multiply", "divide", "maximum", "minimum", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "logical_and", "logical_or", "bitwise_and", "bitwise_or", "negative", "abs", "round", "floor", "sqrt", "exp", "log", "tanh", "relu", "sigmoid", "silu", "logical_not", "bitwise_invert", "sum", "mean", "max", "min", "argmax", "argmin", "softmax", "log_softmax")
     class InputsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -355,6 +472,56 @@ class Node(_message.Message):
     PLUGIN_FIELD_NUMBER: _ClassVar[int]
     MATMUL_FIELD_NUMBER: _ClassVar[int]
     CONV2D_FIELD_NUMBER: _ClassVar[int]
+    RESHAPE_FIELD_NUMBER: _ClassVar[int]
+    BROADCAST_TO_FIELD_NUMBER: _ClassVar[int]
+    PERMUTE_DIMS_FIELD_NUMBER: _ClassVar[int]
+    FLIP_FIELD_NUMBER: _ClassVar[int]
+    GETITEM_FIELD_NUMBER: _ClassVar[int]
+    CONCAT_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
+    TAKE_FIELD_NUMBER: _ClassVar[int]
+    TAKE_ALONG_AXIS_FIELD_NUMBER: _ClassVar[int]
+    TOP_K_FIELD_NUMBER: _ClassVar[int]
+    ONE_HOT_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    CLIP_FIELD_NUMBER: _ClassVar[int]
+    ADD_FIELD_NUMBER: _ClassVar[int]
+    SUBTRACT_FIELD_NUMBER: _ClassVar[int]
+    MULTIPLY_FIELD_NUMBER: _ClassVar[int]
+    DIVIDE_FIELD_NUMBER: _ClassVar[int]
+    MAXIMUM_FIELD_NUMBER: _ClassVar[int]
+    MINIMUM_FIELD_NUMBER: _ClassVar[int]
+    EQUAL_FIELD_NUMBER: _ClassVar[int]
+    NOT_EQUAL_FIELD_NUMBER: _ClassVar[int]
+    LESS_FIELD_NUMBER: _ClassVar[int]
+    LESS_EQUAL_FIELD_NUMBER: _ClassVar[int]
+    GREATER_FIELD_NUMBER: _ClassVar[int]
+    GREATER_EQUAL_FIELD_NUMBER: _ClassVar[int]
+    LOGICAL_AND_FIELD_NUMBER: _ClassVar[int]
+    LOGICAL_OR_FIELD_NUMBER: _ClassVar[int]
+    BITWISE_AND_FIELD_NUMBER: _ClassVar[int]
+    BITWISE_OR_FIELD_NUMBER: _ClassVar[int]
+    NEGATIVE_FIELD_NUMBER: _ClassVar[int]
+    ABS_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    FLOOR_FIELD_NUMBER: _ClassVar[int]
+    SQRT_FIELD_NUMBER: _ClassVar[int]
+    EXP_FIELD_NUMBER: _ClassVar[int]
+    LOG_FIELD_NUMBER: _ClassVar[int]
+    TANH_FIELD_NUMBER: _ClassVar[int]
+    RELU_FIELD_NUMBER: _ClassVar[int]
+    SIGMOID_FIELD_NUMBER: _ClassVar[int]
+    SILU_FIELD_NUMBER: _ClassVar[int]
+    LOGICAL_NOT_FIELD_NUMBER: _ClassVar[int]
+    BITWISE_INVERT_FIELD_NUMBER: _ClassVar[int]
+    SUM_FIELD_NUMBER: _ClassVar[int]
+    MEAN_FIELD_NUMBER: _ClassVar[int]
+    MAX_FIELD_NUMBER: _ClassVar[int]
+    MIN_FIELD_NUMBER: _ClassVar[int]
+    ARGMAX_FIELD_NUMBER: _ClassVar[int]
+    ARGMIN_FIELD_NUMBER: _ClassVar[int]
+    SOFTMAX_FIELD_NUMBER: _ClassVar[int]
+    LOG_SOFTMAX_FIELD_NUMBER: _ClassVar[int]
     name: str
     inputs: _containers.ScalarMap[str, str]
     outputs: _containers.RepeatedScalarFieldContainer[str]
@@ -374,7 +541,57 @@ class Node(_message.Message):
     plugin: Plugin
     matmul: Matmul
     conv2d: Conv2d
-    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Mapping[str, str]] = ..., outputs: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[NodeOptions, _Mapping]] = ..., pad: _Optional[_Union[Pad, _Mapping]] = ..., pad_backward: _Optional[_Union[PadBackward, _Mapping]] = ..., indexing_one_hot: _Optional[_Union[IndexingOneHot, _Mapping]] = ..., indexing_set_one_hot: _Optional[_Union[IndexingSetOneHot, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., resize_backward: _Optional[_Union[ResizeBackward, _Mapping]] = ..., deform_conv2d: _Optional[_Union[DeformConv2d, _Mapping]] = ..., deform_conv2d_backward_data: _Optional[_Union[DeformConv2dBackwardData, _Mapping]] = ..., deform_conv2d_backward_filter: _Optional[_Union[DeformConv2dBackwardFilter, _Mapping]] = ..., batch_conv_bias: _Optional[_Union[BatchConvBias, _Mapping]] = ..., cast: _Optional[_Union[Cast, _Mapping]] = ..., relayout: _Optional[_Union[Relayout, _Mapping]] = ..., plugin: _Optional[_Union[Plugin, _Mapping]] = ..., matmul: _Optional[_Union[Matmul, _Mapping]] = ..., conv2d: _Optional[_Union[Conv2d, _Mapping]] = ...) -> None: ...
+    reshape: _arrays_pb2.ToShape
+    broadcast_to: _arrays_pb2.ToShape
+    permute_dims: _arrays_pb2.PermuteDims
+    flip: _arrays_pb2.OverAxes
+    getitem: _arrays_pb2.Getitem
+    concat: _arrays_pb2.Join
+    stack: _arrays_pb2.Join
+    take: _arrays_pb2.OverAxes
+    take_along_axis: _arrays_pb2.AlongAxis
+    top_k: _arrays_pb2.TopK
+    one_hot: _arrays_pb2.OneHot
+    where: _arrays_pb2.Binary
+    clip: _arrays_pb2.Clip
+    add: _arrays_pb2.Binary
+    subtract: _arrays_pb2.Binary
+    multiply: _arrays_pb2.Binary
+    divide: _arrays_pb2.Binary
+    maximum: _arrays_pb2.Binary
+    minimum: _arrays_pb2.Binary
+    equal: _arrays_pb2.Binary
+    not_equal: _arrays_pb2.Binary
+    less: _arrays_pb2.Binary
+    less_equal: _arrays_pb2.Binary
+    greater: _arrays_pb2.Binary
+    greater_equal: _arrays_pb2.Binary
+    logical_and: _arrays_pb2.Binary
+    logical_or: _arrays_pb2.Binary
+    bitwise_and: _arrays_pb2.Binary
+    bitwise_or: _arrays_pb2.Binary
+    negative: _arrays_pb2.Unary
+    abs: _arrays_pb2.Unary
+    round: _arrays_pb2.Unary
+    floor: _arrays_pb2.Unary
+    sqrt: _arrays_pb2.Unary
+    exp: _arrays_pb2.Unary
+    log: _arrays_pb2.Unary
+    tanh: _arrays_pb2.Unary
+    relu: _arrays_pb2.Unary
+    sigmoid: _arrays_pb2.Unary
+    silu: _arrays_pb2.Unary
+    logical_not: _arrays_pb2.Unary
+    bitwise_invert: _arrays_pb2.Unary
+    sum: _arrays_pb2.Reduction
+    mean: _arrays_pb2.Reduction
+    max: _arrays_pb2.Reduction
+    min: _arrays_pb2.Reduction
+    argmax: _arrays_pb2.Reduction
+    argmin: _arrays_pb2.Reduction
+    softmax: _arrays_pb2.AlongAxis
+    log_softmax: _arrays_pb2.AlongAxis
+    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Mapping[str, str]] = ..., outputs: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[NodeOptions, _Mapping]] = ..., pad: _Optional[_Union[Pad, _Mapping]] = ..., pad_backward: _Optional[_Union[PadBackward, _Mapping]] = ..., indexing_one_hot: _Optional[_Union[IndexingOneHot, _Mapping]] = ..., indexing_set_one_hot: _Optional[_Union[IndexingSetOneHot, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., resize_backward: _Optional[_Union[ResizeBackward, _Mapping]] = ..., deform_conv2d: _Optional[_Union[DeformConv2d, _Mapping]] = ..., deform_conv2d_backward_data: _Optional[_Union[DeformConv2dBackwardData, _Mapping]] = ..., deform_conv2d_backward_filter: _Optional[_Union[DeformConv2dBackwardFilter, _Mapping]] = ..., batch_conv_bias: _Optional[_Union[BatchConvBias, _Mapping]] = ..., cast: _Optional[_Union[Cast, _Mapping]] = ..., relayout: _Optional[_Union[Relayout, _Mapping]] = ..., plugin: _Optional[_Union[Plugin, _Mapping]] = ..., matmul: _Optional[_Union[Matmul, _Mapping]] = ..., conv2d: _Optional[_Union[Conv2d, _Mapping]] = ..., reshape: _Optional[_Union[_arrays_pb2.ToShape, _Mapping]] = ..., broadcast_to: _Optional[_Union[_arrays_pb2.ToShape, _Mapping]] = ..., permute_dims: _Optional[_Union[_arrays_pb2.PermuteDims, _Mapping]] = ..., flip: _Optional[_Union[_arrays_pb2.OverAxes, _Mapping]] = ..., getitem: _Optional[_Union[_arrays_pb2.Getitem, _Mapping]] = ..., concat: _Optional[_Union[_arrays_pb2.Join, _Mapping]] = ..., stack: _Optional[_Union[_arrays_pb2.Join, _Mapping]] = ..., take: _Optional[_Union[_arrays_pb2.OverAxes, _Mapping]] = ..., take_along_axis: _Optional[_Union[_arrays_pb2.AlongAxis, _Mapping]] = ..., top_k: _Optional[_Union[_arrays_pb2.TopK, _Mapping]] = ..., one_hot: _Optional[_Union[_arrays_pb2.OneHot, _Mapping]] = ..., where: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., clip: _Optional[_Union[_arrays_pb2.Clip, _Mapping]] = ..., add: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., subtract: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., multiply: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., divide: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., maximum: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., minimum: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., equal: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., not_equal: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., less: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., less_equal: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., greater: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., greater_equal: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., logical_and: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., logical_or: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., bitwise_and: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., bitwise_or: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., negative: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., abs: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., round: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., floor: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., sqrt: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., exp: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., log: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., tanh: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., relu: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., sigmoid: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., silu: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., logical_not: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., bitwise_invert: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., sum: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., mean: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., max: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., min: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., argmax: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., argmin: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., softmax: _Optional[_Union[_arrays_pb2.AlongAxis, _Mapping]] = ..., log_softmax: _Optional[_Union[_arrays_pb2.AlongAxis, _Mapping]] = ...) -> None: ...
 
 class Plugin(_message.Message):
     __slots__ = ("name", "parameters")

@@ -11,7 +11,7 @@ import numpy as np
 from google.protobuf.descriptor import EnumDescriptor, FieldDescriptor
 from google.protobuf.message import Message
 
-from opwire._wire import messages
+from opwire._wire import messages, subscripts
 
 OPERATORS = tuple(
     field.name
@@ -76,7 +76,8 @@ def fill(parameters: Mapping[str, Any], message: Message) -> None:
     encoders = _encoders(message.DESCRIPTOR)
     for name, value in parameters.items():
         if name not in encoders:
-            raise ParameterError(f"{brief(name)} is no parameter; they are {', '.join(encoders)}")
+            known = f"they are {', '.join(encoders)}" if encoders else "it takes none"
+            raise ParameterError(f"{brief(name)} is no parameter; {known}")
         encoder, needed = encoders[name]
         try:
             encoder(message, name, value)
@@ -218,6 +219,23 @@ def _set_number(message: Message, name: str, value: Any) -> None:
         number.long_integer = str(whole)
 
 
+def _integers(value: Any) -> list[int]:
+    return list(map(integer, _sequence(value) if np.iterable(value) else [value]))
+
+
+def _set_shape(message: Message, name: str, value: Any) -> None:
+    getattr(message, name).CopyFrom(messages.Shape(lengths=_integers(value)))
+
+
+def _set_axes(message: Message, name: str, value: Any) -> None:
+    axes = messages.Axes(all=True) if value is None else messages.Axes(numbers=_integers(value))
+    getattr(message, name).CopyFrom(axes)
+
+
+def _set_subscripts(message: Message, name: str, value: Any) -> None:
+    getattr(message, name).extend(subscripts.encode(value))
+
+
 def _set_optional_real(message: Message, name: str, value: Any) -> None:
     if value is not None:
         setattr(message, name, real(value))
@@ -249,6 +267,13 @@ _MESSAGE_ENCODERS: dict[str, tuple[_Encoder, str]] = {
     "Pair": (_set_pair, "a 64-bit integer, or two as (height, width)"),
     "PadWidth": (_set_pad_widths, "one (front, back) pair of 64-bit integers for each axis"),
     "Number": (_set_number, "a number"),
+    "Shape": (_set_shape, "a 64-bit integer, or a sequence of them"),
+    "Axes": (_set_axes, "an axis, a sequence of axes, or None"),
+    "Subscript": (
+        _set_subscripts,
+        "made of integers, slices, None and `...`. To pick with an array or a mask, use take, "
+        "take_along_axis or where",
+    ),
 }
 # How to convert a scalar, and what to call one and several. protobuf checks an integer's range.
 _SCALARS: dict[int, tuple[Callable[[Any], object], str, str]] = {
@@ -333,6 +358,14 @@ def _decode(field: Any, value: Any) -> Any:
             return tuple((width.front, width.back) for width in value)
         case "PerChannel":
             return tuple(value.values)
+        case "Shape":
+            return tuple(value.lengths)
+        case "Axes":
+            if value.all and value.numbers:
+                raise ParameterError(f"{field.name} has both all and numbers; only one may be set")
+            return None if value.all else tuple(value.numbers)
+        case "Subscript":
+            return subscripts.decode(value)
         case "Number":
             return _decode_number(field.name, value)
     return value if isinstance(value, int | float | str | bytes) else tuple(value)

@@ -12,6 +12,7 @@ from opwire._wire.parameters import brief
 from opwire._wire.status import Reason
 from opwire_kernels.algorithms import Options
 from opwire_kernels.operators import Operator
+from opwire_kernels.ops.arrays.definitions import ListOperator
 from opwire_kernels.plugins.definition import Plugin
 from opwire_kernels.tensors import TensorSpec
 from opwire_server._config.limits import Limits
@@ -105,6 +106,8 @@ def _read_node(
     label = f"node {name if name.isascii() and name.isdigit() and len(name) < 20 else brief(name)}"
     operator = _find_operator(node, operators, label)
     subject = operator.name if alone and not node.name else f"{label} ({operator.name})"
+    if isinstance(operator, ListOperator):
+        operator = operator.of_length(len(node.inputs))
     inputs = _read_inputs(node, operator, subject)
     for argument, value in inputs.items():
         if value not in defined:
@@ -151,10 +154,10 @@ def _read_inputs(node: messages.Node, operator: Operator, subject: str) -> dict[
     positions = {}
     if isinstance(operator, Plugin):
         positions = {f"#{number}": name for number, name in enumerate(operator.inputs)}
-    inputs = {}
+    inputs, known = {}, set(operator.inputs)
     for key, value in node.inputs.items():
         argument = positions.get(key, key)
-        if argument not in operator.inputs:
+        if argument not in known:
             what = "there are too many tensors" if key[:1] == "#" else f"{brief(key)} is no input"
             raise malformed(f"{subject}: {what}; they are {', '.join(operator.inputs) or 'none'}")
         if argument in inputs:
@@ -172,7 +175,7 @@ def _read_parameters(node: messages.Node, operator: Operator, subject: str) -> d
         raise CallError(Reason.BAD_ARGUMENT, f"{subject}: {error}") from None
     if isinstance(operator, Plugin):
         return given  # It checks them itself.
-    for name in _required_parameters(operator):
+    for name in _required_parameters(operator.check):
         if name not in given:
             raise CallError(
                 Reason.BAD_ARGUMENT, f"{subject}: {name} is missing or empty; it has no default"
@@ -181,9 +184,12 @@ def _read_parameters(node: messages.Node, operator: Operator, subject: str) -> d
 
 
 @functools.cache
-def _required_parameters(operator: Operator) -> list[str]:
-    declared = list(inspect.signature(operator.check).parameters.values())[len(operator.inputs) :]
-    return [parameter.name for parameter in declared if parameter.default is parameter.empty]
+def _required_parameters(check: Callable[..., Any]) -> list[str]:
+    return [
+        parameter.name
+        for parameter in inspect.signature(check).parameters.values()
+        if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty
+    ]
 
 
 def _read_options(options: messages.NodeOptions, subject: str) -> Options:

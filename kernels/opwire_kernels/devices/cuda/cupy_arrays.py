@@ -34,6 +34,19 @@ def cupy_arrays(gpu: Gpu, index: int, stream: Any, limit: int) -> Iterator[Array
         raise PluginError(lender.refusal) from error
 
 
+def view(tensor: GpuTensor | None, index: int) -> Any:
+    """A CuPy array of the tensor's own memory."""
+    if tensor is None:
+        return None
+    return cupy.ndarray(tensor.shape, tensor.dtype, _pointer(tensor, tensor, index))
+
+
+def _pointer(tensor: GpuTensor, owner: object, index: int) -> Any:
+    return memory.MemoryPointer(
+        memory.UnownedMemory(tensor.address, tensor.nbytes, owner, index), 0
+    )
+
+
 class _Lender:
     def __init__(self, gpu: Gpu, index: int, limit: int) -> None:
         self._gpu, self._index, self._limit = gpu, index, limit
@@ -53,19 +66,19 @@ class _Lender:
             raise MemoryError(self.refusal)
         tensor = self._new_tensor(TensorSpec((nbytes,), UINT8))
         self._lent += nbytes
-        return self._pointer(tensor, _Loan(tensor, self._returned))
+        return _pointer(tensor, _Loan(tensor, self._returned), self._index)
 
     def borrow(self, tensor: GpuTensor) -> Any:
         """A copy, since CuPy has no read-only arrays, and other calls may use this tensor."""
         duplicate = self._new_tensor(TensorSpec.of(tensor))
         if tensor.size:
             self._gpu.copy(duplicate, tensor)
-        return self._view(duplicate)
+        return view(duplicate, self._index)
 
     def store(self, array: Any) -> GpuTensor:
         tensor = self._new_tensor(TensorSpec.of(array))
         if tensor.size and isinstance(array, cupy.ndarray):
-            cupy.copyto(self._view(tensor), array)
+            cupy.copyto(view(tensor, self._index), array)
         elif tensor.size:
             self._gpu.write(tensor, 0, np.ascontiguousarray(array).reshape(-1).view(UINT8).data)
         return tensor
@@ -76,13 +89,6 @@ class _Lender:
             tensor = self._gpu.allocate(spec)
         self._gpu.follow_uploads()  # An abandoned upload may still be writing to the block.
         return tensor
-
-    def _view(self, tensor: GpuTensor) -> Any:
-        return cupy.ndarray(tensor.shape, tensor.dtype, self._pointer(tensor, tensor))
-
-    def _pointer(self, tensor: GpuTensor, owner: object) -> Any:
-        block = memory.UnownedMemory(tensor.address, tensor.nbytes, owner, self._index)
-        return memory.MemoryPointer(block, 0)
 
 
 class _Loan:

@@ -13,12 +13,13 @@ once: its next user is queued behind its last. Chunks travel on two more streams
 import contextlib
 import ctypes
 import functools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 from opwire_kernels.devices.arrays import Arrays
 from opwire_kernels.devices.base import chunks_of
-from opwire_kernels.devices.cuda.cupy_arrays import cupy_arrays
+from opwire_kernels.devices.cuda.cupy_arrays import cupy_arrays, view
 from opwire_kernels.devices.cuda.cupy_context import Context  # Also readies CuPy's import.
 from opwire_kernels.devices.cuda.cupy_memory import PAGE_BYTES, Blocks, block_size
 from opwire_kernels.devices.cuda.cupy_streams import Event, Stream
@@ -231,6 +232,25 @@ class CupyGpu(Gpu):
     def arrays(self, limit: int) -> Iterator[Arrays]:
         with self._cuda, cupy_arrays(self, self._index, self._as_current_stream, limit) as arrays:
             yield arrays
+
+    def array_steps(
+        self,
+        function: Callable[..., Iterator[int]],
+        inputs: Sequence[GpuTensor | None],
+        outputs: Sequence[GpuTensor],
+    ) -> Iterator[int]:
+        steps = None
+        while True:
+            # Left between steps: other calls run on this thread meanwhile.
+            with self.arrays(sys.maxsize):
+                self._compute()
+                if steps is None:
+                    views = [view(tensor, self._index) for tensor in (*inputs, *outputs)]
+                    steps = function(cupy, *views)
+                done = next(steps, None)
+            if done is None:
+                return
+            yield done
 
     def follow_uploads(self) -> None:
         with self._cuda:

@@ -15,7 +15,7 @@ from cachetools import LRUCache
 from numpy.typing import DTypeLike
 
 from opwire_kernels.algorithms import Target
-from opwire_kernels.devices.base import Check, Device
+from opwire_kernels.devices.base import Check, Device, bytes_of
 from opwire_kernels.devices.cuda.kernel import Kernel, by_value
 from opwire_kernels.devices.turns import SLICE_SECONDS, Pace
 from opwire_kernels.tensors import Array, DType, Shape, TensorSpec, bits_dtype, ceil_div
@@ -32,6 +32,7 @@ _PIECE_BYTES = 512 << 20  # Of one fill or copy: a small card takes 2 to 4 ms.
 _LAUNCHES_PER_SLICE = 4  # So that a turn, which ends after a launch, overruns by little.
 _MOST_LAUNCHES_PER_SLICE_WORK = 1024  # Smaller launches would cost more than their work.
 _MOST_LAUNCHES_PER_CHECKPOINT = 64  # However little they do, each takes the host some microseconds.
+_LAUNCHES_PER_STEP = 8  # About.
 
 
 class Allocation(Protocol):
@@ -137,6 +138,22 @@ class Gpu(Device[GpuTensor]):
 
     @abstractmethod
     def gemm(self, product: Gemm, *, tf32: bool) -> None: ...
+
+    def array_steps(
+        self,
+        function: Callable[..., Iterator[int]],
+        inputs: Sequence[GpuTensor | None],
+        outputs: Sequence[GpuTensor],
+    ) -> Iterator[int]:
+        """The steps of `function(xp, *inputs, *outputs)`. Any thread may take the next one.
+
+        A GPU with no array library of its own gives it NumPy, and copies of the tensors.
+        """
+        arrays = [None if tensor is None else self.to_host(tensor) for tensor in inputs]
+        results = [np.empty(tensor.shape, tensor.dtype) for tensor in outputs]
+        yield from function(np, *arrays, *results)
+        for tensor, result in zip(outputs, results, strict=True):
+            self.write(tensor, 0, bytes_of(result))
 
     def running(
         self, target: Target, checkpoint: Callable[[], None], pace: Pace | None = None
@@ -263,6 +280,11 @@ class GpuRun:
         ):
             self._load_since_checkpoint = self._launches_since_checkpoint = 0
             self._checkpoint()
+
+    def account_step(self, work: int) -> None:
+        """For a step of `Gpu.array_steps`, whose launches this class does not see."""
+        self._launches_since_checkpoint += _LAUNCHES_PER_STEP
+        self.account(work)
 
     @contextlib.contextmanager
     def moving(self) -> Iterator[None]:

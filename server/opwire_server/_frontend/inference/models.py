@@ -11,6 +11,7 @@ from opwire._wire.parameters import brief
 from opwire._wire.status import Reason
 from opwire._wire.tensors import dtype_code
 from opwire_kernels.operators import Operator
+from opwire_kernels.ops.arrays.definitions import ListOperator
 from opwire_kernels.plugins.definition import Plugin
 from opwire_kernels.tensors import TensorSpec
 from opwire_server._errors import CallError
@@ -50,6 +51,8 @@ def metadata(operator: Operator) -> dict[str, Any]:
         return described | {"inputs": [{"name": name} for name in operator.inputs]}
     arrays, parameters = operator.split(max(operator.probes(), key=_how_typical))
     inputs = [None if array is None else TensorSpec.of(array) for array in arrays]
+    if isinstance(operator, ListOperator):
+        operator = operator.of_length(len(inputs))
     outputs = operator.problem(inputs, parameters).outputs
     return described | {
         "inputs": list(map(_describe, operator.inputs, inputs)),
@@ -60,6 +63,7 @@ def metadata(operator: Operator) -> dict[str, Any]:
 def _how_typical(arguments: Mapping[str, Any]) -> tuple[int, bool, bool]:
     """Best is a call with every input, on a batch of float32 images."""
     arrays = [value for value in arguments.values() if isinstance(value, np.ndarray)]
+    arrays = arrays or arguments["arrays"]
     return len(arrays), arrays[0].dtype == np.float32, arrays[0].ndim == 4
 
 
