@@ -16,6 +16,7 @@ from opwire_kernels.devices.cpu.jit import kernel
 from opwire_kernels.tensors import FLOAT32, Array
 
 _SMALL_BLOCK, _LARGE_BLOCK = 1 << 23, 1 << 29
+_VECTOR_BLOCK = 1 << 26  # A matrix times a vector: fewer multiply-adds than in a small block.
 _SCANNED_AT_ONCE = 1 << 22
 _LEAST_NORMAL = 2.0**-126
 # Every bit of a product that is at least this large lies above _LEAST_NORMAL, so no sum of such
@@ -53,8 +54,10 @@ def _least_magnitude(bits: Array) -> float:
 def multiply(a: Operand, b: Operand, out: Array) -> Steps:
     """out = a @ b, all of one dtype. Only float32 ever gets the large blocks."""
     whole, most_cost = Sizes(*out.shape, a.matrices.shape[2]), _SMALL_BLOCK  # type: ignore[call-arg]
+    if whole.batch == 1 and 1 in (whole.m, whole.n):
+        most_cost = _VECTOR_BLOCK
     # A thin product mostly moves its operands, so a look at them would cost more than it saves.
-    if out.dtype == FLOAT32 and whole.cost > most_cost and not whole.is_thin:
+    elif out.dtype == FLOAT32 and whole.cost > most_cost and not whole.is_thin:
         least_a = yield from a.least()
         least_b = yield from b.least()
         if min(least_a, least_b) >= _LEAST_NORMAL and least_a * least_b >= _LEAST_SAFE_PRODUCT:
