@@ -33,14 +33,14 @@ class Helper:
 
 @contextlib.contextmanager
 def helper(
-    module: str, *arguments: object, python: Path | str = sys.executable
+    module: str, *arguments: object, python: Path | str = sys.executable, **variables: str
 ) -> Iterator[Helper]:
     process = subprocess.Popen(
         [python, "-m", module, *map(str, arguments)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         bufsize=0,
-        env=child_environment(),
+        env=child_environment(**variables),
     )
     with process, ending(process):
         yield Helper(process)

@@ -3,30 +3,36 @@
 import contextlib
 import functools
 import importlib.metadata
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks import triton_peer
+from benchmarks import machine, triton_peer
+from benchmarks.echo import over_opwire_async
 from benchmarks.processes import Helper, helper
 from benchmarks.report import DisagreementError, Figure, Report, Row, Target
 from benchmarks.settings import Settings
 from benchmarks.timing import Rate, Timing, Turn, interleave_named
 from opwire._wire.sizes import format_size
+from tests.support.released import released_tree, server_of
 from tests.support.servers import ServerProcess
 
-LATENCY = Target("wire, 64 B / Triton", 0.8)
+LATENCY = Target("wire, 64 B / Triton", 1)
 LARGE_MESSAGES = (
-    Target("wire, 1 MiB / Triton", 2),
-    Target("wire, 16 MiB / Triton", 3),
-    Target("wire, 256 MiB / Triton", 6),
+    Target("wire, 1 MiB / Triton", 1.6),
+    Target("wire, 16 MiB / Triton", 5.3),
+    Target("wire, 256 MiB / Triton", 10),
 )
-CALL_RATE = Target("wire, calls per second from 8 clients / Triton", 0.8)
-TARGETS = (LATENCY, *LARGE_MESSAGES, CALL_RATE)
+CALL_RATE = Target("wire, calls per second from 8 clients / Triton", 1)
+IN_FLIGHT = Target(
+    f"wire, one AsyncClient with {over_opwire_async.IN_FLIGHT} in flight / the released code", 5
+)
+TARGETS = (LATENCY, *LARGE_MESSAGES, CALL_RATE, IN_FLIGHT)
 
-_TABLE = "Wire"
+_TABLE, _ASYNC_TABLE = "Wire", "Wire, from one AsyncClient"
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,36 @@ class _Load:
 
 
 def run(settings: Settings, report: Report) -> None:
+    _against_peers(settings, report)
+    name = f"{format_size(settings.sizes.small_message)}, {over_opwire_async.IN_FLIGHT} in flight"
+    if settings.wants(_ASYNC_TABLE, name):
+        with report.attempting(_ASYNC_TABLE, name, [IN_FLIGHT]):
+            report.add(_against_the_release(name, settings))
+
+
+def _against_the_release(name: str, settings: Settings) -> Row:
+    """Each client calls a server of its own version."""
+    size, turns = settings.sizes.small_message, {}
+    with contextlib.ExitStack() as stack:
+        for version, tree in ("opwire", machine.ROOT), ("released", released_tree()):
+            address = stack.enter_context(server_of(tree)).address
+            path = os.pathsep.join([str(machine.ROOT), str(tree / "client")])
+            client = stack.enter_context(
+                helper("benchmarks.echo", "over_opwire_async", address, PYTHONPATH=path)
+            )
+            if not all(_ask([client], size=size)):
+                raise DisagreementError(f"{version} sent other bytes back")
+            turns[version] = functools.partial(_turn, [client], size)
+        timings = interleave_named(turns, settings.remote_effort)
+    rates = {
+        version: Rate(tuple(seconds / over_opwire_async.CALLS for seconds in timing.seconds))
+        for version, timing in timings.items()
+    }
+    ratio = rates["released"].median / rates["opwire"].median
+    return Row(_ASYNC_TABLE, name, {**rates, "ratio": Figure(ratio)}, {IN_FLIGHT: ratio})
+
+
+def _against_peers(settings: Settings, report: Report) -> None:
     sizes = settings.sizes
     large = zip(sizes.large_messages, LARGE_MESSAGES, strict=False)
     loads = [

@@ -1,10 +1,12 @@
 """The asyncio client, with its graphs and remote tensors.
 
-Each call in flight runs the blocking client's code on a thread. So copying arrays never stalls
-the event loop, and a client is not tied to one loop.
+A small call goes from the event loop straight to a held stream. Any other runs the blocking
+client's code on a thread, so that copying large arrays never stalls the loop. A client is not tied
+to one loop.
 """
 
 import asyncio
+import functools
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypeVar, overload
 
@@ -16,6 +18,7 @@ from opwire._errors import DeadlineExceeded
 from opwire._graph import Keep, Operand, Recorder, Step, Value, keep_array
 from opwire._operators import Operators
 from opwire._options import Options
+from opwire._program import Program, is_quick_to_describe
 from opwire._remote import Remote
 from opwire._reports import Info, Plan
 from opwire._transport.attempts import Attempts
@@ -121,18 +124,31 @@ class AsyncClient(
 
 
 async def _run(connection: Connection, options: Options, wanted: Sequence[Any]) -> list[Any]:
-    return await _on_thread(options, calls.run, connection, wanted, options, AsyncRemoteTensor)
+    if options.progress or not is_quick_to_describe(wanted):
+        return await _on_thread(options, calls.run, connection, wanted, options, AsyncRemoteTensor)
+    attempts = Attempts(options.timeout, often_cancelled=True)
+    new_remote = functools.partial(AsyncRemoteTensor, connection, options)
+    with Program(wanted) as program:
+        results = await connection.run_quickly(attempts, program, new_remote)
+        if results is None:
+            results = await _go_on_thread(attempts, connection.run, program, None, new_remote)
+        return results
 
 
 async def _on_thread(options: Options, call: Callable[..., _Result], *arguments: Any) -> _Result:
-    attempts = Attempts(options.timeout, often_cancelled=True)
+    return await _go_on_thread(Attempts(options.timeout, often_cancelled=True), call, *arguments)
 
+
+async def _go_on_thread(
+    attempts: Attempts, call: Callable[..., _Result], *arguments: Any
+) -> _Result:
     def work() -> _Result:
         attempts.check_cancelled()  # Perhaps while it waited for its turn.
         return call(attempts, *arguments)
 
     # For a call that waits for a thread. One that has a thread keeps its own time.
-    limit = asyncio.timeout(options.timeout and options.timeout + _TIMEOUT_GRACE_SECONDS)
+    remaining = attempts.remaining
+    limit = asyncio.timeout(None if remaining is None else remaining + _TIMEOUT_GRACE_SECONDS)
     try:
         async with limit:
             return await off_event_loop(work, in_turn=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import grpc
 
+from opwire._wire import messages
 from opwire._wire.status import read_trailer
 
 
@@ -29,6 +30,7 @@ class Error(Exception):
     reason: str = ""
     call_id: str = ""
     _unsent: Unsent | None = None
+    _by_proxy = False  # Whether it has the marks of a proxy that refused or cut the call.
 
 
 class InvalidArgument(Error, ValueError):
@@ -123,11 +125,26 @@ def from_grpc(failure: Any, address: str) -> Error:
         text = failure.details() or failure.code().name
         error = _from_elsewhere(failure.code(), text, address)
         error._unsent = _why_unsent(text) if isinstance(error, Unavailable) else None
+        error._by_proxy = bool(_HTTP_STATUS.search(text) or _CUT_SHORT.search(text))
         return error
     # The trailer is the server's own. gRPC's code and text may be those of a proxy's reset.
-    error = _CLASSES.get(_CODES.get(status.code, failure.code()), Internal)(status.message)
-    error.reason = info.reason
-    error.call_id = info.metadata.get("call_id", "")
+    code = _CODES.get(status.code, failure.code())
+    return _from_server(code, status.message, info.reason, info.metadata.get("call_id", ""))
+
+
+def from_failure(failure: messages.Failure) -> Error:
+    """For a call on a held stream."""
+    code = _CODES.get(failure.code, grpc.StatusCode.INTERNAL)
+    return _from_server(code, failure.message, failure.reason, failure.call_id)
+
+
+def timed_out(address: str) -> Error:
+    return DeadlineExceeded(_ADVICE[DeadlineExceeded].format(address=address))
+
+
+def _from_server(code: grpc.StatusCode, message: str, reason: str, call_id: str) -> Error:
+    error = _CLASSES.get(code, Internal)(message)
+    error.reason, error.call_id = reason, call_id
     return error
 
 

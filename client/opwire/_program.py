@@ -17,6 +17,9 @@ from opwire._wire.tensors import Array
 
 _MAX_REMEMBERED_PROGRAMS = 1024
 _MAX_REMEMBERED_PARTS = 32  # Inputs, nodes and results in one. Longer programs take much memory.
+_MAX_QUICK_PARTS = 64  # Nodes, or numbers in a list.
+_NUMBERS = (int, float, np.generic)
+_NO_CONVERSION = (Value, Remote, *_NUMBERS)
 _NESTING = (list, tuple, collections.deque)  # NumPy drops the masks of the arrays in these.
 
 # The parts of a program as plain tuples, which are far quicker to make and compare than messages.
@@ -135,6 +138,22 @@ def _encode(
 
 
 _encode_remembered = functools.lru_cache(_MAX_REMEMBERED_PROGRAMS)(_encode)
+
+
+def is_quick_to_describe(wanted: Sequence[Any]) -> bool:
+    """Whether an event loop can make their Program: it is short, and no input needs copying."""
+    values = [entry.value if isinstance(entry, Keep) else entry for entry in wanted]
+    steps = _steps_behind(values)
+    for step in steps:
+        values += step.inputs.values()
+    return len(steps) <= _MAX_QUICK_PARTS and all(map(_is_quick_to_convert, values))
+
+
+def _is_quick_to_convert(value: Any) -> bool:
+    if type(value) is np.ndarray or isinstance(value, _NO_CONVERSION):
+        return True
+    short = type(value) in (list, tuple) and len(value) <= _MAX_QUICK_PARTS
+    return short and all(isinstance(element, _NUMBERS) for element in value)
 
 
 def _steps_behind(values: Sequence[Any]) -> list[Step]:

@@ -28,6 +28,7 @@ from opwire_server._config.values import Address
 from opwire_server._errors import StartError
 from opwire_server._frontend import ports
 from opwire_server._frontend.health import Health
+from opwire_server._frontend.held import HeldStreams
 from opwire_server._frontend.inference.service import InferenceService
 from opwire_server._frontend.local_socket import LocalSocket
 from opwire_server._frontend.reflection import add_reflection
@@ -62,6 +63,7 @@ class Server:
         self._drain_seconds = settings.drain_limit
         self._grpc_servers: list[grpc.aio.Server] = []
         self._local_socket: LocalSocket | None = None
+        self._close_held_streams: Callable[[], None] = lambda: None
         device = device or _open(settings.device)
         limits = derive_limits(settings, device)
         device.limit_cache(limits.memory_bytes)
@@ -115,7 +117,10 @@ class Server:
         settings = self._settings
         rpcs = Rpcs(self.pipeline, self._access, self._metrics)
         server = ports.new_server(rpcs.interceptors(), MAX_MESSAGE_BYTES)
-        server.add_generic_rpc_handlers([Service(self.pipeline).handlers(rpcs)])
+        service = Service(self.pipeline)
+        held = HeldStreams(self.pipeline, self._access, rpcs, service.execute)
+        self._close_held_streams = held.close_all
+        server.add_generic_rpc_handlers([service.handlers(rpcs, held)])
         self._health.add_to(server)
         add_reflection(server)
         await self._start(server, "listen", settings.listen, settings.local_socket)
@@ -195,8 +200,10 @@ class Server:
 
     async def _drain(self) -> None:
         self._health.set(ready=False, alive=self.fault is None)
+        self._close_held_streams()  # A stream would keep its client here, whatever our health.
         await asyncio.sleep(self._notice_seconds)
         self.pipeline.refuse_new_calls("the server is shutting down")
+        self._close_held_streams()  # Those that were opened meanwhile.
         if not await self.pipeline.finish_calls(self._drain_seconds):
             _log.warning("cancelling the calls that did not finish in %g s", self._drain_seconds)
         self._health.end_watches()

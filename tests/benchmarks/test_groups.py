@@ -62,19 +62,27 @@ def test_queueing(run_group):
 
 
 @pytest.mark.usefixtures("one_server")
-def test_wire_without_triton(run_group, monkeypatch):
+def test_wire_without_triton(run_group, tiny, monkeypatch):
     from benchmarks import triton_peer
 
     def refuse():
         raise triton_peer.UnavailableError("this is a test")
 
     monkeypatch.setattr(triton_peer, "client_python", refuse)
-    status, document = run_group("wire")
+    status, document = run_group("wire", dataclasses.replace(tiny, only=re.compile("^Wire:")))
     assert status == 0
     assert document["facts"]["Triton"] == "skipped, because this is a test"
     assert {target["verdict"] for target in document["targets"]} == {"not measured"}
     assert len(document["rows"]) == 3
     assert all({"opwire", "Arrow Flight", "raw TCP"} <= row.keys() for row in document["rows"])
+
+
+@pytest.mark.slow
+def test_an_async_client_against_the_release(run_group, tiny):
+    status, document = run_group("wire", dataclasses.replace(tiny, only=re.compile("AsyncClient")))
+    ((row,), target) = document["rows"], document["targets"][-1]
+    assert (status, target["rows"]) == (0, 1)
+    assert row["ratio"]["value"] == row["released"]["median"] / row["opwire"]["median"]
 
 
 @pytest.mark.usefixtures("one_server")

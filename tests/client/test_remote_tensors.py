@@ -170,15 +170,15 @@ def test_failed_calls_leave_no_cycle_that_holds_a_tensor(server, gpu, size, bloc
 
 
 def test_a_call_whose_reply_is_lost_leaks_nothing(gpu, monkeypatch):
-    unary, losses = exchange.unary, [opwire.Unavailable("lost")]
+    read_reply, losses = exchange.read_reply, [opwire.Unavailable("lost")]
 
     def lose_reply(*arguments):
-        outcome = unary(*arguments)
+        outcome = read_reply(*arguments)
         if losses:
             raise losses.pop()
         return outcome
 
-    monkeypatch.setattr(exchange, "unary", lose_reply)
+    monkeypatch.setattr(exchange, "read_reply", lose_reply)
     with gpu.put(X) as stored:
         assert gpu.info().stored_tensors == 1
         np.testing.assert_array_equal(stored.numpy(), X)

@@ -12,7 +12,7 @@ from tests.support.cases import all_cases
 from tests.support.servers import running
 
 IMAGE = np.ones((1, 8, 2, 2), np.uint8)
-UNARY, STREAM = ("Execute", "OK"), ("ExecuteStream", "OK")
+UNARY, STREAM = ("ExecuteMany", "OK"), ("ExecuteStream", "OK")
 
 
 def logged_calls(caplog):

@@ -5,7 +5,6 @@ Each pair must do what the released client and server do together.
 
 import contextlib
 import functools
-import os
 import pickle
 import subprocess
 import sys
@@ -15,16 +14,10 @@ import pytest
 
 from tests.compatibility import job
 from tests.compatibility.outcomes import assert_same, server_flags
-from tests.support.released import ReleaseMissingError, released_tree
-from tests.support.servers import ROOT, ServerProcess, child_environment
+from tests.support.released import ReleaseMissingError, released_tree, server_of
+from tests.support.servers import ROOT, child_environment
 from tests.support.sockets import forwarded, socket_path
 
-# An installed opwire must not stand in for the one that is meant.
-_SERVE = """
-import opwire_server
-assert opwire_server.__file__.startswith({tree!r}), opwire_server.__file__
-import tests.support.quick_server
-"""
 # Nothing that the released server does not know may be dropped in silence.
 _ASK_FOR_MORE = """
 import sys, numpy, opwire, pytest
@@ -62,10 +55,8 @@ _REFUSALS = {
 
 
 @contextlib.contextmanager
-def server_of(tree, folder):
-    path = os.pathsep.join(str(tree / part) for part in (".", "client", "server", "kernels"))
-    command = ["-P", "-c", _SERVE.format(tree=str(tree))]
-    with ServerProcess(*server_flags(folder), command=command, PYTHONPATH=path) as server:
+def serving(tree, folder):
+    with server_of(tree, *server_flags(folder)) as server:
         yield server.address
 
 
@@ -92,7 +83,7 @@ def test_either_side_may_be_the_released_one(tmp_path):
     except ReleaseMissingError as missing:
         pytest.skip(str(missing))
     outcomes = functools.partial(run_job, folder=tmp_path)
-    with server_of(released, tmp_path) as old_server, server_of(ROOT, tmp_path) as new_server:
+    with serving(released, tmp_path) as old_server, serving(ROOT, tmp_path) as new_server:
         expected = outcomes(released, old_server)
         for name, (kind, reason) in _REFUSALS.items():
             assert expected[f"Client: errors: {name}"] == [kind, reason, True]

@@ -1,9 +1,8 @@
 import dataclasses
 
-import grpc
 import pytest
 
-from opwire._wire import framing, messages
+from opwire_server._pipeline.carriers import OneMessage
 
 
 @dataclasses.dataclass
@@ -16,31 +15,20 @@ class Call:
     downloaded: int
 
 
-class Wiretap(grpc.UnaryUnaryClientInterceptor):
-    def __init__(self):
-        self.calls = []
-
-    def intercept_unary_unary(self, proceed, details, message):
-        reply = proceed(details, message)
-        if details.method.endswith("/Execute") and reply.exception() is None:
-            request, sent = framing.unpack(messages.ExecuteRequest, message)
-            _, received = framing.unpack(messages.ExecuteResponse, reply.result())
-            operators = [node.WhichOneof("operator") for node in request.program.nodes]
-            sizes = sum(map(len, sent)), sum(map(len, received))
-            self.calls.append(Call(operators, len(request.program.results), *sizes))
-        return reply
-
-
 @pytest.fixture
 def calls(monkeypatch):
-    """The small programs that clients have run, in order."""
-    wiretap, connect = Wiretap(), grpc.insecure_channel
-    monkeypatch.setattr(
-        grpc,
-        "insecure_channel",
-        lambda *arguments: grpc.intercept_channel(connect(*arguments), wiretap),
-    )
-    return wiretap.calls
+    """The small programs that this process's servers have run, in order."""
+    seen, send = [], OneMessage.send
+
+    async def note(carrier, execution, results):
+        await send(carrier, execution, results)
+        program = execution.plan.program
+        operators = [node.operator.name for node in program.nodes]
+        sizes = sum(map(len, carrier.data)), sum(map(len, results))
+        seen.append(Call(operators, len(program.results), *sizes))
+
+    monkeypatch.setattr(OneMessage, "send", note)
+    return seen
 
 
 @pytest.fixture

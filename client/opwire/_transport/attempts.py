@@ -9,20 +9,20 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
-import grpc
 from google.protobuf.message import Message
 
 from opwire import _errors as errors
 from opwire._errors import Unsent
-from opwire._transport import forks
-from opwire._transport.channels import Stub
-from opwire._transport.threads import in_background
+from opwire._transport.channels import InGrpc, Stub
+from opwire._transport.held_stream import HeldCall
+from opwire._transport.threads import SIGNAL_CHECK_SECONDS, in_background
 from opwire._wire.framing import SERVICE
 from opwire._wire.status import Reason
 
 _Reply = TypeVar("_Reply", bound=Message)
 
-# Refusals, after which the server has done nothing: how long a call with no timeout insists.
+_EXECUTE = f"/{SERVICE}/Execute"
+# After these refusals the server has done nothing. A call with no timeout is retried for so long.
 _PATIENCE_SECONDS = {Reason.OVERLOADED.name: 30.0, Reason.NOT_READY.name: 180.0}
 _GRPC_OVERLOADED = "Concurrent RPC limit exceeded!"
 _FIRST_PAUSE_SECONDS = 0.05
@@ -35,12 +35,14 @@ _log = logging.getLogger("opwire.client")
 
 class Attempts:
     def __init__(self, timeout: float | None, *, often_cancelled: bool = False) -> None:
-        """A call that is `often_cancelled` takes more CPU time, and cancelling it costs little."""
+        """With `often_cancelled`, each RPC costs more CPU time, and cancelling it costs less."""
+        self.held: HeldCall | None = None  # A first attempt that failed, for `execute` to report.
         self._start = time.monotonic()
         self._timeout = timeout and min(timeout, _LONGEST_TIMEOUT_SECONDS)
         self._pause = _FIRST_PAUSE_SECONDS
         self._spent: set[str] = set()
-        self._said: errors.Error | None = None  # A server's latest word to this call.
+        self._said: errors.Error | None = None  # The last error that a server gave this call.
+        self._first_retry: float | None = None
         self._often_cancelled = often_cancelled
         self._cancelled = False
         self._stop: Callable[[], object] | None = None  # Ends what the call is waiting for.
@@ -85,7 +87,10 @@ class Attempts:
             patience = self._timeout or float("inf")
         else:
             return False
-        if time.monotonic() + pause >= self._start + patience:
+        now = time.monotonic()
+        self._first_retry = self._first_retry or now
+        # A call may have waited long for its turn, which only a timeout holds against it.
+        if now + pause >= (self._start if self._timeout else self._first_retry) + patience:
             return False
         self._sleep(pause)
         return True
@@ -105,6 +110,52 @@ class Attempts:
         return reply.FromString(
             self.unary(stub, f"/{SERVICE}/{method}", request.SerializeToString())
         )
+
+    def execute(self, stub: Stub, request: bytes, reply_bytes: int) -> bytes | memoryview:
+        """One attempt at an ExecuteRequest: on a held stream if it can, or else with Execute."""
+        call, self.held = self.held, None
+        if call is None and "lost" not in self._spent:  # The stream may have been the cause.
+            call = self._try_held(stub, request, max(len(request), reply_bytes))
+        if call is not None:
+            if call.reply is not None:
+                return call.reply
+            if call.error is not None:
+                raise cast(errors.Error, call.take_error())
+            if call.may_have_run:
+                self.once("lost")
+        return self.unary(stub, _EXECUTE, request)
+
+    def new_held_call(self, request: bytes, wake: Callable[[], object]) -> HeldCall:
+        deadline = self._timeout and self._start + self._timeout
+        return HeldCall(request, deadline, wake, urgent=self._first_retry is not None)
+
+    def wait_for_reply(self, call: HeldCall, answered: "threading.Lock", address: str) -> None:
+        while not call.done:
+            remaining = self.remaining
+            if remaining == 0:
+                raise self.expire(call, address)
+            self.check_cancelled()
+            answered.acquire(True, min(remaining or SIGNAL_CHECK_SECONDS, SIGNAL_CHECK_SECONDS))
+
+    def expire(self, call: HeldCall, address: str) -> errors.Error:
+        call.cancelled = True  # The server need not be told: it has the deadline too.
+        return errors.timed_out(address)
+
+    def _try_held(self, stub: Stub, request: bytes, nbytes: int) -> HeldCall | None:
+        self.check_cancelled()
+        answered = threading.Lock()
+        answered.acquire()
+        call = self.new_held_call(request, answered.release)
+        if not stub.lanes.choose(nbytes).submit(call):
+            return None
+        try:
+            self._wait_for(call.cancel)
+            self.wait_for_reply(call, answered, stub.address)
+        finally:
+            self._stop = None
+            call.cancel()  # Does nothing to a call that has ended.
+        self.check_cancelled()
+        return call
 
     def unary(self, stub: Stub, path: str, request: bytes) -> bytes:
         method = stub.unary(path)
@@ -141,29 +192,17 @@ class Attempts:
         self.check_cancelled()
 
 
-class _InGrpc:
-    """Surrounds one RPC: holds back forks, keeps the stub open, and translates gRPC's errors."""
+class _InGrpc(InGrpc):
+    """Also lets the call be cancelled."""
 
     def __init__(self, attempts: Attempts, stub: Stub) -> None:
+        super().__init__(stub)
         self._attempts = attempts
-        self._stub = stub
 
     def __enter__(self) -> object:
         self._attempts.check_cancelled()
-        forks.enter(self)
-        self._stub.enter(self)
-        return self
+        return super().__enter__()
 
     def __exit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
         self._attempts._stop = None
-        try:
-            self._stub.leave(self)
-        finally:
-            forks.leave(self)
-        if isinstance(failure, grpc.RpcError):
-            # gRPC's call raises itself: a cycle that would keep our callers' remote tensors alive.
-            raise errors.from_grpc(failure, self._stub.address) from failure.with_traceback(None)
-        if isinstance(failure, grpc.FutureCancelledError):
-            raise errors.Error("the call was cancelled") from failure
-        if isinstance(failure, ValueError) and "Cannot invoke RPC" in str(failure):
-            raise errors.Unavailable("the connection was closed as the call began") from failure
+        super().__exit__(kind, failure, traceback)

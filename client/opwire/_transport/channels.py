@@ -8,13 +8,15 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import grpc
 
-from opwire._errors import Error
+from opwire import _errors as errors
+from opwire._transport import forks
 from opwire._transport.endpoint import Endpoint
+from opwire._transport.lanes import SMALL_BYTES, Lane
 from opwire._wire.framing import SERVICE
 
 # On a shared connection an upload starves: its flow-control credit queues behind others' results.
@@ -38,28 +40,43 @@ _BALANCED_OPTIONS = {
 }
 
 
+class Lanes:
+    """The held streams to one address. They outlast its stubs, and so remember what failed."""
+
+    def __init__(self, stub: Callable[[], "Stub"]) -> None:
+        connect = functools.partial(_hold_stream, stub)
+        self.all = Lane(connect, one_at_a_time=False), Lane(connect, one_at_a_time=True)
+
+    def choose(self, nbytes: int) -> Lane:
+        """For a call whose request or reply, whichever is larger, has this size."""
+        return self.all[nbytes > SMALL_BYTES]
+
+
 class Stub:
     """The way to one address. Its methods take and give serialized messages."""
 
-    def __init__(self, endpoint: Endpoint, replica: str | None) -> None:
+    def __init__(self, endpoint: Endpoint, replica: str | None, lanes: Lanes) -> None:
+        self.lanes = lanes
         self.address = replica or endpoint.target
         self.metadata = endpoint.metadata
         self._open = functools.partial(_open, endpoint, replica)
         first = self._open()
         self.unary: Any = functools.cache(first.unary_unary)
+        self.stream_stream: Any = first.stream_stream
         self._streams = {first: 0}  # How many are in flight on each channel.
         # A balanced channel has a connection to every replica already.
         self._max_channels = 1 if endpoint.balanced and replica is None else _MAX_CONNECTIONS
         self._lock = threading.RLock()
-        self._calls: set[object] = set()  # Those in flight that somebody waits for.
+        # The RPCs in flight that somebody waits for. A held stream has a function that ends it.
+        self._calls: dict[object, Callable[[], None] | None] = {}
         self.retired = False
         _live_stubs.add(self)
 
-    def enter(self, call: object) -> None:
-        self._calls.add(call)
+    def enter(self, call: object, wind_down: Callable[[], None] | None) -> None:
+        self._calls[call] = wind_down
 
     def leave(self, call: object) -> None:
-        self._calls.discard(call)
+        self._calls.pop(call, None)
         if self.retired and not self._calls:
             self.close()
 
@@ -69,6 +86,8 @@ class Stub:
         New calls get a new stub, and this one closes as soon as its other calls have ended.
         """
         self.retired = True
+        for wind_down in filter(None, list(self._calls.values())):
+            wind_down()
         self.leave(call)
 
     @contextlib.contextmanager
@@ -96,19 +115,36 @@ class Channels:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._stubs: dict[str | None, Stub] = {}
+        self._lanes: dict[str | None, Lanes] = {}
         self._lock = threading.RLock()  # A user's `__del__` can close at any point.
         self._closed = False
 
     def stub(self, replica: str | None) -> Stub:
         with self._lock:
             if self._closed:
-                raise Error("the client is closed")
+                raise errors.Error("the client is closed")
             if replica not in self._stubs or self._stubs[replica].retired:
-                self._stubs[replica] = Stub(self.endpoint, replica)
+                self._stubs[replica] = Stub(self.endpoint, replica, self.lanes(replica))
             return self._stubs[replica]
 
+    def lanes(self, replica: str | None) -> Lanes:
+        """Takes no lock and does not touch gRPC, so the main thread may call it."""
+        if (lanes := self._lanes.get(replica)) is None:
+            lanes = self._lanes.setdefault(replica, Lanes(functools.partial(self.stub, replica)))
+        return lanes
+
+    def is_stream_thread(self) -> bool:
+        return any(lane.is_own_thread() for lane in self._every_lane())
+
+    def close_lanes(self, *, abort: bool) -> None:
+        for lane in self._every_lane():
+            lane.close(abort=abort)
+
+    def _every_lane(self) -> list[Lane]:
+        return [lane for lanes in list(self._lanes.values()) for lane in lanes.all]
+
     def reconnect(self, replica: str | None) -> None:
-        """A channel that failed sits out back-offs, of up to two minutes for a name's lookup.
+        """A channel that failed waits before it tries again: up to two minutes for a DNS lookup.
 
         A new one finds a restarted server at once, and picks only replicas that answer now.
         """
@@ -119,8 +155,49 @@ class Channels:
         with self._lock:
             self._closed = True
             stubs, self._stubs = self._stubs, {}
+        self.close_lanes(abort=True)
         for stub in stubs.values():
             stub.close()
+
+
+class InGrpc:
+    """Surrounds one RPC: holds back forks, keeps the stub open, and translates gRPC's errors."""
+
+    def __init__(self, stub: Stub, wind_down: Callable[[], None] | None = None) -> None:
+        self._stub = stub
+        self._wind_down = wind_down
+
+    def __enter__(self) -> object:
+        forks.enter(self, self._wind_down)
+        self._stub.enter(self, self._wind_down)
+        return self
+
+    def __exit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
+        try:
+            self._stub.leave(self)
+        finally:
+            forks.leave(self)
+        if isinstance(failure, grpc.RpcError):
+            # The failure is gRPC's call object, and its traceback leads back to it. That cycle
+            # would keep our callers' remote tensors alive.
+            raise errors.from_grpc(failure, self._stub.address) from failure.with_traceback(None)
+        if isinstance(failure, grpc.FutureCancelledError):
+            raise errors.Error("the call was cancelled") from failure
+        if isinstance(failure, ValueError) and "Cannot invoke RPC" in str(failure):
+            raise errors.Unavailable("the connection was closed as the call began") from failure
+
+
+@contextlib.contextmanager
+def _hold_stream(
+    get_stub: Callable[[], Stub],
+    requests: Iterator[bytes],
+    on_message: Callable[[bytes], object],
+    wind_down: Callable[[], None],
+) -> Iterator[Any]:
+    stub = get_stub()
+    with InGrpc(stub, wind_down):
+        method = stub.stream_stream(f"/{SERVICE}/ExecuteMany", response_deserializer=on_message)
+        yield method(requests, metadata=stub.metadata)
 
 
 def _open(endpoint: Endpoint, replica: str | None) -> grpc.Channel:

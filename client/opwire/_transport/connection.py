@@ -8,7 +8,7 @@ import os
 import secrets
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 from google.protobuf.message import Message
@@ -18,11 +18,13 @@ from opwire._transport import exchange, shared_memory
 from opwire._transport.attempts import Attempts
 from opwire._transport.channels import Channels, Stub
 from opwire._transport.endpoint import Endpoint
+from opwire._transport.lanes import SMALL_BYTES
 from opwire._transport.leases import Lease, Leases
+from opwire._transport.quick_calls import NewRemote, QuickCall, as_results
 from opwire._transport.regions import Regions
 from opwire._transport.request import Progress, Request
-from opwire._transport.threads import off_main_thread
-from opwire._wire import messages
+from opwire._transport.threads import in_background, off_main_thread
+from opwire._wire import framing, messages
 from opwire._wire.status import Reason
 
 _Reply = TypeVar("_Reply", bound=Message)
@@ -43,6 +45,11 @@ class _Link(NamedTuple):
         self.leases.close()
         self.channels.close()
 
+    def close_later(self) -> None:
+        """For a client that was dropped: the garbage collector must not wait on a server."""
+        self.leases.close_later()
+        self.channels.close_lanes(abort=False)
+
 
 class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
@@ -58,7 +65,8 @@ class Connection:
         self.closed = True
         # Late in an exit the leases have been ended, and a thread may have died holding a lock.
         if not sys.is_finalizing() and (link := self._links.get(os.getpid())):
-            off_main_thread(link.close)
+            # The garbage collector can run a user's `__del__` on a thread that closing waits for.
+            (in_background if link.channels.is_stream_thread() else off_main_thread)(link.close)
 
     def flush_releases(self, attempts: Attempts) -> None:
         off_main_thread(lambda: self._link().leases.flush(attempts))
@@ -86,23 +94,50 @@ class Connection:
         attempts: Attempts,
         request: Request,
         progress: Progress | None,
-        new_remote: Callable[[Lease, messages.Output], object],
+        new_remote: NewRemote,
     ) -> list[Any]:
         """Each result is an array, or what `new_remote` makes if the server keeps it."""
 
         def results() -> list[Any]:
-            lease, (outputs, arrays) = self._execute(attempts, request, progress)
-            fetched = iter(arrays)
-            return [
-                new_remote(lease, output) if lease and output.handle else next(fetched)
-                for output in outputs
-            ]
+            lease, outcome = self._execute(attempts, request, progress)
+            return as_results(outcome, lease, new_remote)
 
+        quick = None if progress else self._quick_call(attempts, request, framing.MAX_INLINE_BYTES)
+        if quick and (at_once := quick.run(new_remote)) is not None:
+            self._reached = True
+            return at_once
         try:
             return off_main_thread(results, attempts.cancel)
         except exchange.CallbackError as carrier:
             raised = carrier.raised
         raise raised.pop()
+
+    async def run_quickly(
+        self, attempts: Attempts, request: Request, new_remote: NewRemote
+    ) -> list[Any] | None:
+        """Like `run`, for a small call and with no thread. After None, `run` must follow."""
+        quick = self._quick_call(attempts, request, SMALL_BYTES)
+        results = await quick.run_async(new_remote) if quick else None
+        self._reached |= results is not None
+        return results
+
+    def _quick_call(self, attempts: Attempts, request: Request, limit: int) -> QuickCall | None:
+        """None unless the call moves at most `limit` bytes each way, and needs no new lease."""
+        returned = request.result_size.nbytes
+        if returned is None or (nbytes := max(request.input_bytes, returned)) > limit:
+            return None
+        if not attempts.once("quick call"):
+            return None
+        link, lease = self._link(), None
+        if link.regions and request.input_bytes + returned >= shared_memory.LEAST_BYTES:
+            return None
+        replica = _holder(request.leases) if self.endpoint.balanced else None
+        if request.keeps:
+            if (lease := link.leases.at_hand(replica, at_home=not request.leases)) is None:
+                return None
+            replica = lease.replica
+        lane = link.channels.lanes(replica).choose(nbytes)
+        return QuickCall(attempts, request, lane, lease, replica or self.endpoint.target)
 
     def _link(self) -> _Link:
         if self.closed:
@@ -111,8 +146,9 @@ class Connection:
         if process not in self._links:
             channels = Channels(self.endpoint)
             regions = Regions(path) if (path := self.endpoint.socket_path) else None
-            link = self._links.setdefault(process, _Link(channels, Leases(channels), regions))
-            weakref.finalize(self, link.leases.close_later)
+            link = _Link(channels, Leases(channels), regions)
+            weakref.finalize(self, link.close_later)
+            self._links.setdefault(process, link)
         return self._links[process]
 
     def _ask(

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from opwire._wire import framing, messages, tensors
 from opwire._wire.status import Reason
 from opwire._wire.tensors import Array, DType
 
-_EXECUTE = f"/{framing.SERVICE}/Execute"
 _SMALL_REPLY_BYTES = 64 << 10  # Up to here, protobuf's copies cost less than avoiding them.
 _MISMATCH = "the server's data does not match the shapes that it declared"
 
@@ -39,9 +39,25 @@ def run(attempts: Attempts, stub: Stub, request: Request, progress: Progress | N
 
 
 def unary(attempts: Attempts, stub: Stub, request: Request, progress: Progress | None) -> Outcome:
-    packed = framing.pack(request.message, map(tensors.wire_bytes, request.arrays))
-    reply = attempts.unary(stub, _EXECUTE, packed)
-    response, payloads = _read_reply(reply)
+    reply = attempts.execute(stub, pack(request), request.result_size.nbytes or 0)
+    outputs, arrays = read_reply(reply)
+    if progress is not None:
+        meter = Meter(progress, request.input_bytes + sum(array.nbytes for array in arrays))
+        meter.add(meter.total)
+    return outputs, arrays
+
+
+def pack(request: Request) -> bytes:
+    return framing.pack(request.message, map(tensors.wire_bytes, request.arrays))
+
+
+def read_reply(reply: bytes | memoryview) -> Outcome:
+    payloads: Sequence[Any]  # Of bytes, or of views.
+    if len(reply) > _SMALL_REPLY_BYTES:
+        response, payloads = framing.unpack(messages.ExecuteResponse, reply)
+    else:
+        response = messages.ExecuteResponse.FromString(bytes(reply))
+        payloads = response.data
     try:
         arrays = [
             np.frombuffer(payload, dtype).reshape(shape).copy()
@@ -49,17 +65,7 @@ def unary(attempts: Attempts, stub: Stub, request: Request, progress: Progress |
         ]
     except ValueError as error:
         raise Internal(_MISMATCH) from error
-    if progress is not None:
-        meter = Meter(progress, request.input_bytes + sum(map(len, payloads)))
-        meter.add(meter.total)
     return response.outputs, arrays
-
-
-def _read_reply(reply: bytes) -> tuple[messages.ExecuteResponse, Sequence[bytes | memoryview]]:
-    if len(reply) > _SMALL_REPLY_BYTES:
-        return framing.unpack(messages.ExecuteResponse, reply)
-    response = messages.ExecuteResponse.FromString(reply)
-    return response, response.data
 
 
 def streamed(

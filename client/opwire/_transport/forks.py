@@ -6,28 +6,29 @@ connections of its parent.
 
 import os
 import time
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 
 _LONGEST_WAIT_SECONDS = 30.0  # Also what ends the wait of a fork from inside a call.
 _POLL_SECONDS = 0.002
 
 # Each side lists itself and then looks at the other's list, so they need no lock.
-_calls: set[object] = set()
+_calls: dict[object, Callable[[], None] | None] = {}
 _forks: list[None] = []
 
 
-def enter(call: object) -> None:
-    _calls.add(call)
+def enter(call: object, wind_down: Callable[[], None] | None = None) -> None:
+    """`wind_down` is for a held stream, which would not end by itself."""
+    _calls[call] = wind_down
     while _forks:
-        _calls.discard(call)
+        leave(call)
         forked = _wait_until_empty(_forks)
-        _calls.add(call)
+        _calls[call] = wind_down
         if not forked:
             break
 
 
 def leave(call: object) -> None:
-    _calls.discard(call)
+    _calls.pop(call, None)
 
 
 def _wait_until_empty(listed: Sized) -> bool:
@@ -39,6 +40,8 @@ def _wait_until_empty(listed: Sized) -> bool:
 
 def _before_fork() -> None:
     _forks.append(None)
+    for wind_down in filter(None, list(_calls.values())):
+        wind_down()
     _wait_until_empty(_calls)
 
 

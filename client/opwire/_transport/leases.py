@@ -75,6 +75,10 @@ class Leases:
     def home_replica(self) -> str | None:
         return home.replica if (home := self._home) else None
 
+    def at_hand(self, replica: str | None, *, at_home: bool) -> Lease | None:
+        """What `home` or `on` would return, if that needs no call to a server."""
+        return self._home if at_home else self._leases.get(replica)
+
     def home(self, attempts: Attempts) -> Lease:
         if lease := self._home:
             return lease

@@ -72,7 +72,8 @@ def _execute(
     )
     message = messages.ExecuteRequest(placement=placement)
     message.MergeFrom(request.message)
-    return attempts.ask(stub, "Execute", message, messages.ExecuteResponse)
+    reply = attempts.execute(stub, message.SerializeToString(), reply_bytes=0)
+    return messages.ExecuteResponse.FromString(bytes(reply))
 
 
 def _copy_results(

@@ -8,6 +8,7 @@ do either, because it must not block.
 
 import _thread
 import asyncio
+import collections
 import contextlib
 import functools
 import itertools
@@ -16,14 +17,15 @@ import os
 import queue
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 _Result = TypeVar("_Result")
 
-_MAX_AWAITED_CALLS = 128  # Further ones wait their turn.
+_MAX_AWAITED_CALLS = 128  # Of those that need a thread. Further ones wait their turn.
 # A signal that the system gives to another thread does not end the main thread's wait.
-_SIGNAL_CHECK_SECONDS = 0.2
+SIGNAL_CHECK_SECONDS = 0.2
 
 
 class _Job(Generic[_Result]):
@@ -109,7 +111,7 @@ def off_main_thread(
     job = _Job(work, running.release)
     try:
         _pool(os.getpid(), False).submit(job)
-        while not running.acquire(True, _SIGNAL_CHECK_SECONDS):
+        while not running.acquire(True, SIGNAL_CHECK_SECONDS):
             pass
         return job.outcome()
     except BaseException:
@@ -134,3 +136,39 @@ async def off_event_loop(work: Callable[[], _Result], *, in_turn: bool = False) 
         return job.outcome()
     finally:
         del job
+
+
+class _Resolver:
+    """Wakes an event loop once for all the futures that become ready before it looks."""
+
+    def __init__(self) -> None:
+        self._ready: collections.deque[asyncio.Future[None]] = collections.deque()
+        self._loop_is_told = False
+
+    def add(self, future: asyncio.Future[None]) -> None:
+        self._ready.append(future)
+        if not self._loop_is_told:
+            self._loop_is_told = True
+            try:
+                future.get_loop().call_soon_threadsafe(self._resolve)
+            except RuntimeError:  # The loop has closed.
+                self._ready.clear()
+                self._loop_is_told = False
+
+    def _resolve(self) -> None:
+        self._loop_is_told = False
+        while self._ready:
+            if not (future := self._ready.popleft()).done():
+                future.set_result(None)
+
+
+_resolvers: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Resolver] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def resolve_soon(loop: asyncio.AbstractEventLoop) -> Callable[[asyncio.Future[None]], None]:
+    """A function with which any thread can resolve a future of this loop."""
+    if (resolver := _resolvers.get(loop)) is None:
+        resolver = _resolvers[loop] = _Resolver()
+    return resolver.add

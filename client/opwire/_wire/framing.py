@@ -37,7 +37,9 @@ def pack(
     return b"".join(parts)
 
 
-def unpack(kind: type[_AnyMessage], serialized: bytes) -> tuple[_AnyMessage, list[memoryview]]:
+def unpack(
+    kind: type[_AnyMessage], serialized: bytes | memoryview
+) -> tuple[_AnyMessage, list[memoryview]]:
     """The message without its tensor bytes, and those bytes. Raises DecodeError."""
     others, payloads, unscanned = split(serialized, _PAYLOAD_FIELD)
     message = kind.FromString(b"".join([*others, unscanned]))
@@ -57,7 +59,9 @@ def views(payloads: Sequence[bytes]) -> list[memoryview]:
     return [memoryview(payload) for payload in payloads]
 
 
-def split(serialized: bytes, field: int) -> tuple[list[memoryview], list[memoryview], memoryview]:
+def split(
+    serialized: bytes | memoryview, field: int
+) -> tuple[list[memoryview], list[memoryview], memoryview]:
     """The other fields, the values of a bytes field numbered under 16, and what was not scanned.
 
     The scan stops at the first field that is not a one-byte tag, a length and that many bytes.
@@ -68,7 +72,7 @@ def split(serialized: bytes, field: int) -> tuple[list[memoryview], list[memoryv
     for _ in range(MAX_SCANNED_FIELDS):
         if position == len(view) or view[position] & 0x87 != _LENGTH_DELIMITED:
             break
-        length, start = _read_varint(view, position + 1)
+        length, start = read_varint(view, position + 1)
         if start + length > len(view):
             raise DecodeError("a field runs past the end of the message")
         if view[position] >> 3 == field:
@@ -80,17 +84,23 @@ def split(serialized: bytes, field: int) -> tuple[list[memoryview], list[memoryv
 
 
 def _field_header(field: int, length: int) -> bytes:
-    header = [field << 3 | _LENGTH_DELIMITED]
-    while length > 0x7F:
-        header.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*header, length])
+    return b"%c%b" % (field << 3 | _LENGTH_DELIMITED, varint(length))
 
 
-def _read_varint(view: memoryview, start: int) -> tuple[int, int]:
+def varint(value: int) -> bytes:
+    """Protobuf's integer: seven bits in each byte, and the top bit set in all but the last."""
+    if value < 0x80:
+        return b"%c" % value
+    return b"%c%b" % (value & 0x7F | 0x80, varint(value >> 7))
+
+
+def read_varint(view: memoryview, start: int) -> tuple[int, int]:
+    """Its value, and where it ends."""
+    if start < len(view) and view[start] < 0x80:
+        return view[start], start + 1
     value = 0
     for count, byte in enumerate(view[start : start + 10]):
         value |= (byte & 0x7F) << 7 * count
         if byte < 0x80:
             return value, start + count + 1
-    raise DecodeError("a field's length is cut short")
+    raise DecodeError("an integer is cut short")

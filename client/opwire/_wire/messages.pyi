@@ -813,6 +813,64 @@ class GoAhead(_message.Message):
     result_bytes: int
     def __init__(self, result_bytes: _Optional[int] = ...) -> None: ...
 
+class ExecuteManyRequest(_message.Message):
+    __slots__ = ("calls",)
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    calls: _containers.RepeatedCompositeFieldContainer[NumberedRequest]
+    def __init__(self, calls: _Optional[_Iterable[_Union[NumberedRequest, _Mapping]]] = ...) -> None: ...
+
+class NumberedRequest(_message.Message):
+    __slots__ = ("number", "request", "timeout_seconds", "cancel")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    request: ExecuteRequest
+    timeout_seconds: float
+    cancel: bool
+    def __init__(self, number: _Optional[int] = ..., request: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., timeout_seconds: _Optional[float] = ..., cancel: _Optional[bool] = ...) -> None: ...
+
+class ExecuteManyResponse(_message.Message):
+    __slots__ = ("replies", "welcome", "closing")
+    REPLIES_FIELD_NUMBER: _ClassVar[int]
+    WELCOME_FIELD_NUMBER: _ClassVar[int]
+    CLOSING_FIELD_NUMBER: _ClassVar[int]
+    replies: _containers.RepeatedCompositeFieldContainer[NumberedResponse]
+    welcome: Welcome
+    closing: bool
+    def __init__(self, replies: _Optional[_Iterable[_Union[NumberedResponse, _Mapping]]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., closing: _Optional[bool] = ...) -> None: ...
+
+class NumberedResponse(_message.Message):
+    __slots__ = ("number", "response", "failure")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    response: ExecuteResponse
+    failure: Failure
+    def __init__(self, number: _Optional[int] = ..., response: _Optional[_Union[ExecuteResponse, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("code", "message", "reason", "call_id")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    message: str
+    reason: str
+    call_id: str
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., reason: _Optional[str] = ..., call_id: _Optional[str] = ...) -> None: ...
+
+class Welcome(_message.Message):
+    __slots__ = ("replica", "max_calls")
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
+    MAX_CALLS_FIELD_NUMBER: _ClassVar[int]
+    replica: str
+    max_calls: int
+    def __init__(self, replica: _Optional[str] = ..., max_calls: _Optional[int] = ...) -> None: ...
+
 class AcquireLeaseRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...

@@ -1,7 +1,7 @@
 """Who is calling."""
 
 import hmac
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from opwire._wire.status import Reason
@@ -33,6 +33,19 @@ class Access:
         if self.tenants:
             return self._check_token(context.invocation_metadata())
         return _certified(context.auth_context()) if self._mutual_tls else ANONYMOUS
+
+    def follow(self, context: Any) -> Callable[[], Tenant]:
+        """`identify` for each call of one long RPC. It works anew only when the tenants change."""
+        known: tuple[object, Tenant] | None = None
+
+        def identify() -> Tenant:
+            nonlocal known
+            tokens = self.tenants and self.tenants.value
+            if known is None or known[0] is not tokens:
+                known = tokens, self.identify(context)
+            return known[1]
+
+        return identify
 
     def _check_token(self, metadata: Iterable[Any] | None) -> Tenant:
         assert self.tenants

@@ -1,7 +1,8 @@
-"""What happens around every RPC: identifying the caller, reporting failures, observing."""
+"""What happens around every call: identifying the caller, reporting failures, observing."""
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 import traceback
@@ -10,10 +11,11 @@ from typing import Any, TypeAlias
 
 import grpc
 
-from opwire._wire import status
+from opwire._wire import messages, status
 from opwire._wire.status import Reason
 from opwire_kernels.errors import KernelError
 from opwire_server._auth.access import Access
+from opwire_server._auth.tenants import Tenant
 from opwire_server._errors import CallError, from_kernel
 from opwire_server._frontend.gate import Gate, when_rpc_ends
 from opwire_server._pipeline.calls import Call
@@ -35,7 +37,7 @@ class Rpcs:
         self._pipeline = pipeline
         self._access = access
         self._metrics = metrics
-        self._gate = Gate(access, pipeline.settings.stall_limit, self._refuse)
+        self._gate = Gate(access, pipeline.settings.stall_limit, self.refuse)
 
     def handler(self, method: str, body: Body, *, routine: bool = False) -> Handler:
         """A `routine` method is logged only at debug level, unless it fails."""
@@ -43,28 +45,44 @@ class Rpcs:
         async def handle(request: Any, context: Any) -> Any:
             remaining = context.time_remaining()
             call = Call(method, None if remaining is None else time.monotonic() + remaining)
-            try:
-                self._pipeline.begin(call, self._access.identify(context))
-                when_rpc_ends(lambda: call.host.hold(0))
-                return await body(call, request, context)
-            except asyncio.CancelledError:
-                expired = call.deadline is not None and time.monotonic() >= call.deadline
-                call.code = "DEADLINE_EXCEEDED" if expired else "CANCELLED"
-                raise
-            except Exception as error:
-                self._record_failure(call, error)
-                traceback.clear_frames(error.__traceback__)  # They may hold tensors, in a cycle.
-            finally:
-                self._pipeline.end(call)
-                self._observe(call, routine=routine)
-            return await _abort(call, context)
+            when_rpc_ends(call.release_messages)
+            identify = functools.partial(self._access.identify, context)
+            response = await self.serve(call, identify, body, request, context, routine=routine)
+            return await _abort(call, context) if call.reason else response
 
         return handle
+
+    async def serve(
+        self,
+        call: Call,
+        identify: Callable[[], Tenant],
+        body: Body,
+        request: Any,
+        context: Any,
+        *,
+        routine: bool = False,
+    ) -> Any:
+        """Every call of every front end passes here. One that fails has its `reason` set."""
+        try:
+            self._pipeline.begin(call, identify())
+            return await body(call, request, context)
+        except asyncio.CancelledError:
+            expired = call.deadline is not None and time.monotonic() >= call.deadline
+            call.code = "DEADLINE_EXCEEDED" if expired else "CANCELLED"
+            raise
+        except Exception as error:
+            self._record_failure(call, error)
+            traceback.clear_frames(error.__traceback__)  # They may hold tensors, in a cycle.
+            return None
+        finally:
+            self._pipeline.end(call)
+            self._observe(call, routine=routine)
 
     def interceptors(self) -> list[Any]:
         return [self._gate]
 
-    async def _refuse(self, refusal: CallError, context: Any) -> None:
+    async def refuse(self, refusal: CallError, context: Any) -> None:
+        """Ends an RPC for a fault that belongs to no one call."""
         call = Call("refused")
         with contextlib.suppress(CallError):
             call.account = self._pipeline.ledger.account(self._access.identify(context))
@@ -88,9 +106,18 @@ class Rpcs:
         call.error = str(error).encode("ascii", "backslashreplace").decode()[:_MAX_MESSAGE_LENGTH]
 
 
+def describe_failure(call: Call) -> messages.Failure:
+    return messages.Failure(
+        code=Reason[call.reason].code.value[0],
+        message=f"{call.error} (call {call.id})",
+        reason=call.reason,
+        call_id=call.id,
+    )
+
+
 async def _abort(call: Call, context: Any) -> None:
     """Always raises."""
-    reason, message = Reason[call.reason], f"{call.error} (call {call.id})"
+    reason, message = Reason[call.reason], describe_failure(call).message
     try:
         await context.abort(reason.code, message, status.trailers(reason, message, call.id))
     except grpc.aio.InternalError as error:

@@ -13,6 +13,7 @@ from opwire._wire.status import Reason
 from opwire_kernels import naive
 from opwire_kernels.plugins.definition import Plugin
 from opwire_server._errors import CallError
+from opwire_server._frontend.held import HeldStreams
 from opwire_server._frontend.rpc import Body, Rpcs
 from opwire_server._frontend.stream import execute_stream
 from opwire_server._pipeline.calls import Call
@@ -25,7 +26,7 @@ class Service:
         self._pipeline = pipeline
         self._store = pipeline.store
 
-    def handlers(self, rpcs: Rpcs) -> grpc.GenericRpcHandler:
+    def handlers(self, rpcs: Rpcs, held: HeldStreams) -> grpc.GenericRpcHandler:
         def unary(name: str, body: Body, *, routine: bool = False) -> tuple[str, Any]:
             return name, grpc.unary_unary_rpc_method_handler(
                 rpcs.handler(name, body, routine=routine)
@@ -35,8 +36,9 @@ class Service:
         methods: list[tuple[str, Any]] = [
             unary("GetInfo", self._get_info),
             unary("Plan", self._plan),
-            unary("Execute", self._execute),
+            unary("Execute", self.execute),
             ("ExecuteStream", grpc.stream_stream_rpc_method_handler(stream)),
+            ("ExecuteMany", grpc.stream_stream_rpc_method_handler(held.serve)),
             unary("AcquireLease", self._acquire_lease),
             unary("RenewLease", self._renew_lease, routine=True),
             unary("ReleaseLease", self._release_lease),
@@ -82,7 +84,8 @@ class Service:
             raise refusal
         return plan.description
 
-    async def _execute(self, call: Call, serialized: bytes, context: Any) -> bytes:
+    async def execute(self, call: Call, serialized: bytes, context: Any) -> bytes:
+        """Also serves each call of a held stream."""
         request, data = requests.parse_with_data(messages.ExecuteRequest, serialized)
         carrier = self._pipeline.carrier_for(request, data)
         await self._pipeline.execute(call, request, carrier)

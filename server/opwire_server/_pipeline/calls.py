@@ -32,3 +32,8 @@ class Call:
     def caller(self) -> Account:
         assert self.account is not None
         return self.account
+
+    def release_messages(self) -> None:
+        """For when the client has taken the reply, or gone."""
+        if self.account is not None:
+            self.host.hold(0)

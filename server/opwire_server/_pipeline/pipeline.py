@@ -67,6 +67,10 @@ class Pipeline:
         self._started.set()
         self.admission.refuse_waiting(self._refusal)
 
+    @property
+    def refusing(self) -> bool:
+        return self._refusal is not None
+
     async def finish_calls(self, seconds: float) -> bool:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._no_calls.wait(), seconds)
