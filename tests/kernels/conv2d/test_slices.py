@@ -35,6 +35,13 @@ def test_cuda_results_do_not_depend_on_the_slices(emulated, monkeypatch):
     check_a_block_at_a_time(emulated, monkeypatch, [c for c in CASES if "float32" in str(c)])
 
 
+def test_cpu_columns_are_right_when_taps_and_channels_are_cut(cpu, monkeypatch):
+    monkeypatch.setattr("opwire_kernels.ops.deform_conv.cpu.sampling._PART_VECTORS", 16)
+    call = layer(FLOAT32, (2, 44, 6, 7), 9, size=(2, 3), padding=1)
+    assert "tiles" in cpu.algorithms("conv2d", **call)
+    cpu.check("conv2d", **call)
+
+
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT16])
 def test_a_small_budget_takes_a_batch_in_uneven_parts(backend, monkeypatch, dtype):
     call = layer(dtype, (7, 16, 13, 11), 12, groups=2, padding=1)

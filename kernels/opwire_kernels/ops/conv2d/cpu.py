@@ -1,5 +1,10 @@
-"""conv2d on the CPU, by the algorithms of batch convolution. Those take only float32."""
+"""conv2d on the CPU, by the algorithms of the other two convolutions.
 
+Batch convolution's kernels are the quicker, but take only float32, and read the filters anew for
+each sample. Small images do not repay that, so they go to deformable convolution's BLAS.
+"""
+
+import dataclasses
 import functools
 
 from opwire_kernels.algorithms import Algorithm, Target
@@ -7,10 +12,27 @@ from opwire_kernels.devices.cpu.device import CpuRun
 from opwire_kernels.ops.batch_conv import cpu as batch_conv
 from opwire_kernels.ops.conv2d.spec import Conv2d
 from opwire_kernels.ops.convert.cpu import convert
+from opwire_kernels.ops.deform_conv import cpu as deform_conv
 from opwire_kernels.ops.deform_conv.columns import even_step
 from opwire_kernels.tensors import FLOAT32, Array, TensorSpec
 
 _LEAST_COPIED_BYTES = 1 << 16  # However small the budget: each round costs time in Python.
+_MOST_TILED_PIXELS = 100
+
+(_TILES,) = deform_conv.ALGORITHMS["deform_conv2d"]
+
+
+def _tiles_objection(problem: Conv2d, target: Target) -> str | None:
+    if problem.groups > 1 or problem.window.output_pixels > _MOST_TILED_PIXELS:
+        return f"needs one group, and at most {_MOST_TILED_PIXELS} output pixels in a sample"
+    return None
+
+
+def _run_tiles(
+    cpu: CpuRun, problem: Conv2d, x: Array, weight: Array, *others: Array | None
+) -> None:
+    offset = mask = None
+    _TILES.run(cpu, problem, x, weight, offset, mask, *others)
 
 
 def _samples(problem: Conv2d, target: Target) -> int:
@@ -69,15 +91,21 @@ def _run(
         convert(cpu, wide_y, y[at_hand].reshape(-1))
 
 
+def _from_batch_conv(inner: Algorithm) -> Algorithm:
+    return dataclasses.replace(
+        inner,
+        run=functools.partial(_run, inner),
+        objection=functools.partial(_objection, inner),
+        workspace=functools.partial(_workspace, inner),
+    )
+
+
+_CORRELATE, _GEMM = map(_from_batch_conv, batch_conv.ALGORITHMS["batch_conv_bias"])
+
 ALGORITHMS = {
-    "conv2d": tuple(
-        Algorithm(
-            inner.name,
-            functools.partial(_run, inner),
-            inner.deterministic,
-            functools.partial(_objection, inner),
-            functools.partial(_workspace, inner),
-        )
-        for inner in batch_conv.ALGORITHMS["batch_conv_bias"]
+    "conv2d": (
+        _CORRELATE,
+        dataclasses.replace(_TILES, run=_run_tiles, objection=_tiles_objection),
+        _GEMM,
     )
 }

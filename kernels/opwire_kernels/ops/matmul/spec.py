@@ -4,12 +4,11 @@ import itertools
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from opwire_kernels import checks
 from opwire_kernels.devices.blocks import Sizes
 from opwire_kernels.errors import RejectedError
 from opwire_kernels.operators import Problem
+from opwire_kernels.ops.arrays.dtypes import promote
 from opwire_kernels.tensors import MAX_RANK, DType, Shape, TensorSpec
 from opwire_kernels.tolerance import EXACT, FLOAT_SUM, Tolerance
 
@@ -79,8 +78,7 @@ def check(x1: TensorSpec, x2: TensorSpec) -> Matmul:
         raise RejectedError(
             f"{came}; their batch axes, {x1.shape[:-2]} and {x2.shape[:-2]}, must broadcast"
         )
-    # NumPy's own matmul has no loop for bfloat16, and would give float32.
-    dtype = np.multiply.resolve_dtypes((x1.dtype, x2.dtype, None))[-1]
+    dtype = promote((x1.dtype, x2.dtype))
     result = TensorSpec((*_broadcast(first, second), *rows, *columns), dtype)
 
     axes = _merge_axes(first, second)

@@ -31,7 +31,7 @@ def _forward(
     problem: DeformConv,
     x: Array,
     weight: Array,
-    offset: Array,
+    offset: Array | None,
     mask: Array | None,
     bias: Array | None,
     y: Array,

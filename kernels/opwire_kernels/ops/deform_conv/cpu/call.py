@@ -9,7 +9,7 @@ from opwire_kernels.devices.cpu.floats import numeric
 from opwire_kernels.devices.cpu.products import Operand, multiply
 from opwire_kernels.ops.deform_conv import columns
 from opwire_kernels.ops.deform_conv.columns import Chunk, Chunks
-from opwire_kernels.ops.deform_conv.cpu import copies, sampling
+from opwire_kernels.ops.deform_conv.cpu import copies, fixed_taps, sampling
 from opwire_kernels.ops.deform_conv.cpu.tiling import Pass, Slot, plan_tiles, split_workspace
 from opwire_kernels.ops.deform_conv.spec import DeformConv
 from opwire_kernels.tensors import Array, ceil_div
@@ -26,7 +26,7 @@ class Call:
         kind: Pass,
         cpu: CpuRun,
         problem: DeformConv,
-        inputs: tuple[Array, Array, Array | None],
+        inputs: tuple[Array, Array | None, Array | None],
         workspace: Sequence[Array],
     ) -> None:
         self._cpu, self._problem = cpu, problem
@@ -101,6 +101,8 @@ class Call:
         return slot.grouped[:size].reshape(groups, -1, tile.length)
 
     def locate(self, tile: Chunk, slot: Slot[Array]) -> Steps:
+        if self._offset is None:  # conv2d needs no table.
+            return
         yield from self.pack(self._offset, tile, slot.fractions)
         yield from sampling.locate(self._geometry, tile, slot.corners, slot.fractions)
         if self._mask is not None:
@@ -112,7 +114,10 @@ class Call:
         yield from self.locate(tile, slot)
         for channel, part in self._parts(tile, range(problem.mask_channels)):
             arrays = self.shared.images[channel:], slot.columns[channel:]
-            sampling.sample_columns(self._geometry, tile, part, slot.table, *arrays)
+            if self._offset is None:
+                fixed_taps.copy_columns(self._geometry, tile, part, *arrays)
+            else:
+                sampling.sample_columns(self._geometry, tile, part, slot.table, *arrays)
             yield
         if problem.groups > 1:
             sizes = problem.window.taps * tile.length, problem.channels
