@@ -46,7 +46,7 @@ def merge(stubs: list[str]) -> str:
     lines = "\n".join(stubs).splitlines()
     imports = {line for line in lines if re.match(r"(from|import) (?!opwire)", line)}
     body = "\n".join(line for line in lines if not re.match(r"from |import |DESCRIPTOR", line))
-    body = re.sub(r"\b_(tensor|operators|program)_pb2\.", "", body)
+    body = re.sub(r"\b_(tensor|operators|images|program)_pb2\.", "", body)
     return "\n".join(
         [
             "# Generated from protos/ by `make protos`. Do not edit.",

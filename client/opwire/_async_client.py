@@ -88,6 +88,7 @@ class AsyncClient(
         _Pending[Array],
         _Pending[tuple[Array, Array]],
         _Pending[tuple[Array, Array, Array]],
+        _Pending[list[bytes]],
     ],
 ):
     """`Client` with awaitable methods. Cancelling a task cancels its call."""
@@ -132,7 +133,7 @@ async def _run(connection: Connection, options: Options, wanted: Sequence[Any]) 
         results = await connection.run_quickly(attempts, program, new_remote)
         if results is None:
             results = await _go_on_thread(attempts, connection.run, program, None, new_remote)
-        return results
+        return program.wanted_values(results)
 
 
 async def _on_thread(options: Options, call: Callable[..., _Result], *arguments: Any) -> _Result:

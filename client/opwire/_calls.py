@@ -31,4 +31,5 @@ def run(
     """An array for each wanted value, or a `remote` for each that is kept."""
     new_remote = functools.partial(remote, connection, options)
     with Program(wanted) as program:  # On the caller's thread, since an input may be tied to it.
-        return connection.run(attempts, program, options.progress, new_remote)
+        results = connection.run(attempts, program, options.progress, new_remote)
+        return program.wanted_values(results)

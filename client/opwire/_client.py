@@ -65,7 +65,9 @@ class Graph(Recorder):
 
 class Client(
     BaseClient,
-    Operators[ArrayLike | Remote, Array, tuple[Array, Array], tuple[Array, Array, Array]],
+    Operators[
+        ArrayLike | Remote, Array, tuple[Array, Array], tuple[Array, Array, Array], list[bytes]
+    ],
 ):
     """Runs operators on a server. Safe across threads and after `fork`."""
 

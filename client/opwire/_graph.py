@@ -198,7 +198,7 @@ def keep_array(array: ArrayLike) -> Keep:
     return Keep(array)
 
 
-class Recorder(Operators[Operand, Value, tuple[Value, Value], tuple[Value, Value, Value]]):
+class Recorder(Operators[Operand, Value, tuple[Value, Value], tuple[Value, Value, Value], Value]):
     """The operator methods of a graph. They send nothing."""
 
     def __init__(self, connection: Connection, options: Options) -> None:

@@ -9,14 +9,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from opwire._applying import Input, Result
 from opwire._array_operators import ArrayOperators, TwoResults
 from opwire._errors import InvalidArgument
+from opwire._image_operators import Encoded, ImageOperators, ResizeMode
 from opwire._wire.parameters import OPERATORS, brief, integer
 
 Pair: TypeAlias = int | Sequence[int]
 PadWidths: TypeAlias = Sequence[Sequence[int]]
 PadMode: TypeAlias = Literal["constant", "replicate", "edge", "reflect", "symmetric", "wrap"]
-ResizeMode: TypeAlias = Literal[
-    "nearest", "nearest-exact", "linear", "bilinear", "cubic", "bicubic", "lanczos4", "area"
-]
 Layout: TypeAlias = Literal["NCHW", "NHWC", "NCHW4", "NCHW44", "NCHW88", "NHWCD4"]
 Activation: TypeAlias = Literal["identity", "relu", "h_swish", "sigmoid", "silu"]
 
@@ -26,7 +24,9 @@ ThreeResults = TypeVar("ThreeResults")
 
 
 class Operators(
-    ArrayOperators[Input, Result, TwoResults], Generic[Input, Result, TwoResults, ThreeResults]
+    ArrayOperators[Input, Result, TwoResults],
+    ImageOperators[Input, Result, Encoded],
+    Generic[Input, Result, TwoResults, ThreeResults, Encoded],
 ):
     """A pair is (height, width), or one integer for both. docs/operators.md has the full rules."""
 

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from opwire._errors import InvalidArgument, NotFound, ResourceExhausted
+from opwire._files import ENCODER, Files, FilesTensor, split
 from opwire._graph import Keep, Step, Value
 from opwire._remote import Remote
 from opwire._result_sizes import result_bytes
@@ -42,6 +43,9 @@ class Program(Request):
         self._claims: list[object] = []
         self._inputs: list[_Input] = []
         self._input_names: dict[Hashable, str] = {}
+        self._file_tensors: dict[Hashable, dict[str, Array]] = {}  # By `Files.key`.
+        self._file_readers: dict[str, Files] = {}  # By what errors call the node.
+        self._encoded: list[int] = []  # Where the wanted values are lists of files.
 
         try:
             self._describe(wanted)
@@ -52,14 +56,28 @@ class Program(Request):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._claims.clear()  # An exception that the caller keeps would keep them too.
+        if isinstance(error, InvalidArgument) and (
+            files := self._file_readers.get(str(error).partition(":")[0])
+        ):
+            error.args = (files.add_paths(str(error)),)
+
+    def wanted_values(self, results: list[Any]) -> list[Any]:
+        """Makes one list of files of each pair of results that stands for one."""
+        for place in self._encoded:
+            results[place : place + 2] = [split(*results[place : place + 2])]
+        return results
 
     def _describe(self, wanted: Sequence[Any]) -> None:
         values = [entry.value if isinstance(entry, Keep) else entry for entry in wanted]
         nodes = tuple(map(self._node, _steps_behind(values)))
         results = []
-        for entry, value in zip(wanted, values, strict=True):
+        for place, (entry, value) in enumerate(zip(wanted, values, strict=True)):
+            if _is_encoded(entry):
+                self._encoded.append(place)
+                results += [(f"{value._step.number}.{output}", False) for output in (0, 1)]
+                continue
             self.keeps |= entry is not value
             results.append((self._name(value, None, "the tensor"), entry is not value))
         short = len(self._inputs) + len(nodes) + len(results) <= _MAX_REMEMBERED_PARTS
@@ -78,17 +96,31 @@ class Program(Request):
     def _node(self, step: Step) -> _Node:
         inputs = [(name, self._name(value, step, name)) for name, value in step.inputs.items()]
         settings = step.node.SerializeToString()
-        return settings, step.number, step.graph is not None, tuple(inputs), step.outputs
+        outputs = 2 if step.operator == ENCODER else step.outputs
+        return settings, step.number, step.graph is not None, tuple(inputs), outputs
 
     def _name(self, value: Any, step: Step | None, argument: str) -> str:
-        if isinstance(value, Value):
+        if isinstance(value, Value) and not _is_encoded(value):
             return f"{value._step.number}.{value._output}"
         role = f"{step}: {argument}" if step else argument
+        if isinstance(value, Value):
+            raise InvalidArgument(
+                f"{role} is the files from {value._step}. run() can return them, but they cannot "
+                "be kept, or feed another node"
+            )
+        if isinstance(value, FilesTensor):
+            self._file_readers[str(step)] = value.files
+            value = self._read(value.files)[value.name]
         if isinstance(value, Remote):
             return self._remote_name(value, role)
         if id(value) not in self._input_names:
             self._input_names[id(value)] = self._array_name(_as_array(value, role))
         return self._input_names[id(value)]
+
+    def _read(self, files: Files) -> dict[str, Array]:
+        if files.key not in self._file_tensors:
+            self._file_tensors[files.key] = files.read()
+        return self._file_tensors[files.key]
 
     def _remote_name(self, remote: Remote, role: str) -> str:
         self._claims.append(remote._claim)
@@ -154,6 +186,10 @@ def _is_quick_to_convert(value: Any) -> bool:
         return True
     short = type(value) in (list, tuple) and len(value) <= _MAX_QUICK_PARTS
     return short and all(isinstance(element, _NUMBERS) for element in value)
+
+
+def _is_encoded(value: Any) -> bool:
+    return isinstance(value, Value) and value._step.operator == ENCODER
 
 
 def _steps_behind(values: Sequence[Any]) -> list[Step]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from opwire import _array_results
 from opwire._wire import messages
-from opwire._wire.tensors import dtype_code, dtype_from_code
+from opwire._wire.tensors import DTYPE_CODES, dtype_code, dtype_from_code
 
 _Shape: TypeAlias = Sequence[int]
 _Shapes: TypeAlias = Mapping[str, _Shape]
@@ -28,6 +28,7 @@ _NAMED_LAYOUTS = {
 }
 _LAYOUTS = {messages.Layout.Value(f"LAYOUT_{name}"): axes for name, axes in _NAMED_LAYOUTS.items()}
 _NCHW = messages.Layout.Value("LAYOUT_NCHW")
+_FIXED_DTYPES = {"decode_images": DTYPE_CODES["uint8"], "image_sizes": DTYPE_CODES["int32"]}
 
 
 def result_bytes(program: messages.Program) -> int | None:
@@ -51,7 +52,8 @@ def result_bytes(program: messages.Program) -> int | None:
                 for name, result in zip(node.outputs, results, strict=True):
                     shapes[name], dtypes[name] = result
                 continue
-            dtype = getattr(parameters, "dtype", None) or _dtype(inputs, dtypes)
+            dtype = _FIXED_DTYPES.get(operator) or getattr(parameters, "dtype", None)
+            dtype = dtype or _dtype(inputs, dtypes)
             for name, shape in zip(node.outputs, _RULES[operator](given, parameters), strict=True):
                 shapes[name], dtypes[name] = shape, dtype
         return sum(
@@ -137,6 +139,10 @@ _RULES: dict[str, Callable[[_Shapes, Any], list[_Shape]]] = {
     ),
     "conv2d": lambda given, conv: _convolved(given, conv, _NCHW, given["weight"]),
     "matmul": _multiplied,
+    "decode_images": lambda given, to: [
+        [*given["lengths"], to.size.height, to.size.width, to.channels]
+    ],
+    "image_sizes": lambda given, _: [[*given["lengths"], 2]],
     "cast": lambda given, _: [given["x"]],
     "relayout": lambda given, move: _images(move.target, *_dimensions(given["x"], move.source)),
 }

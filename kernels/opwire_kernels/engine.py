@@ -5,7 +5,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias
+from typing import Any, Generic, TypeAlias, cast
 
 from opwire_kernels import families, naive
 from opwire_kernels.algorithms import DEFAULT_WORKSPACE_BUDGET, Algorithm, Options, Target
@@ -16,6 +16,7 @@ from opwire_kernels.errors import NoAlgorithmError, RejectedError
 from opwire_kernels.operators import Operator, Problem
 from opwire_kernels.plugins import running, stepwise
 from opwire_kernels.plugins.definition import Plugin, PluginProblem
+from opwire_kernels.pooled import FileLimits, PooledOperator, PooledRun, Spread, one_by_one
 from opwire_kernels.tensors import Array, TensorSpec
 
 # Runs a function on another thread while other calls have the device, and returns its result. The
@@ -56,6 +57,7 @@ class Engine(Generic[Tensor]):
         device: Device[Tensor],
         workspace_budget: int = DEFAULT_WORKSPACE_BUDGET,
         plugins: Iterable[Plugin] = (),
+        file_limits: FileLimits | None = None,
     ) -> None:
         self.device = device
         self.operators = dict(families.operators())
@@ -66,6 +68,7 @@ class Engine(Generic[Tensor]):
         # (operator, algorithm) -> how it failed its check at start-up
         self.withdrawn: dict[tuple[str, str], str] = {}
         self._workspace_budget = workspace_budget
+        self._file_limits = file_limits or FileLimits()
 
     def plan(
         self,
@@ -81,6 +84,7 @@ class Engine(Generic[Tensor]):
         built_in = not isinstance(operator, Plugin)
         # Array operators take any empty axis, and their results need not be zeros then.
         takes_batches = built_in and not isinstance(problem, stepwise.ArrayProblem)
+        takes_batches &= not isinstance(operator, PooledOperator)  # An empty file is an error.
         empty = takes_batches and any(tensor is not None and tensor.size == 0 for tensor in inputs)
         candidates = {
             algorithm.name: self._consider(name, algorithm, problem, target, options, empty=empty)
@@ -113,6 +117,7 @@ class Engine(Generic[Tensor]):
         checkpoint: Callable[[], None],
         checks: list[Check],
         aside: Aside | None = None,
+        spread: Spread = one_by_one,
         places: Sequence[Tensor | None] = (),
     ) -> tuple[Tensor, ...]:
         """Does not wait for the device. The caller may still release any tensor at once.
@@ -120,7 +125,8 @@ class Engine(Generic[Tensor]):
         `checkpoint` is called between slices of a long operator. It may block while others use the
         device, or raise to abandon the call. The results count only once the caller has made the
         checks that this adds to the list. References and plug-ins cannot pause, so they go to
-        `aside`. Any other algorithm writes each output to its entry in `places`, if it has one.
+        `aside`. Nor can codecs, so image files go to `spread`. Any other algorithm writes each
+        output to its entry in `places`, if it has one.
         """
         device = self.device
         if isinstance(plan.problem, PluginProblem):
@@ -130,6 +136,9 @@ class Engine(Generic[Tensor]):
         if plan.algorithm is None and not plan.empty:
             reference = functools.partial(naive.run, device, plan.operator, plan.problem, inputs)
             return aside(reference) if aside else reference(None)
+        if plan.algorithm and isinstance(plan.operator, PooledOperator):
+            pooled = PooledRun(device, plan.target, checkpoint, spread, self._file_limits)
+            return cast(tuple[Tensor, ...], plan.algorithm.run(pooled, plan.problem, *inputs))
         outputs = tuple(
             device.allocate(spec) if place is None else place
             for spec, place in itertools.zip_longest(plan.problem.outputs, places)

@@ -20,6 +20,7 @@ from opwire_kernels.engine import Engine
 from opwire_kernels.errors import DeviceUnavailableError, PluginError
 from opwire_kernels.plugins.definition import Plugin
 from opwire_kernels.plugins.loading import load_plugins
+from opwire_kernels.pooled import FileLimits
 from opwire_kernels.selfcheck import withdraw_wrong_algorithms
 from opwire_server._auth.access import Access
 from opwire_server._config.limits import derive_limits
@@ -37,6 +38,7 @@ from opwire_server._frontend.service import Service
 from opwire_server._housekeeping import Housekeeping
 from opwire_server._loop import LoopMonitor
 from opwire_server._pipeline.pipeline import Pipeline
+from opwire_server._scheduling.codec_pool import most_for_one_file
 from opwire_server._telemetry.metrics import Metrics
 
 _FLUSH_SECONDS = 5.0  # For replies that are written, but not yet delivered.
@@ -69,7 +71,8 @@ class Server:
         device.limit_cache(limits.memory_bytes)
         # Small enough that chunked operators leave most of the memory to tensors.
         workspace_budget = min(DEFAULT_WORKSPACE_BUDGET, limits.memory_bytes // 8)
-        engine = Engine(device, workspace_budget, _load_plugins(settings, device))
+        file_limits = FileLimits(limits.pixels, most_for_one_file(limits.codec_memory_bytes))
+        engine = Engine(device, workspace_budget, _load_plugins(settings, device), file_limits)
         self._health = Health()
         self.pipeline = Pipeline(engine, settings, limits, self._on_fault)
         self._metrics = Metrics(self.pipeline, self._access, lambda: self._health.ready)

@@ -12,6 +12,7 @@ from opwire_kernels import families
 from opwire_kernels.tensors import BFLOAT16
 from tests.support.backends import problem_of, reference
 from tests.support.cases import all_cases
+from tests.support.images import method_arguments, operator_results
 
 OPERATORS = families.operators()
 CASES_PER_OPERATOR = 8  # The kernels' own tests run them all.
@@ -22,7 +23,7 @@ def test_results_match_the_reference(any_client, operator):
     cases = [case for case in all_cases() if case.operator == operator]
     for case in cases[:: max(1, len(cases) // CASES_PER_OPERATOR)]:
         arguments = dict.fromkeys(OPERATORS[operator].optional_inputs) | case.arguments()
-        results = getattr(any_client, operator)(**arguments)
+        results = operator_results(getattr(any_client, operator)(**method_arguments(arguments)))
         expected = reference(operator, **arguments)
         if not isinstance(expected, tuple):
             results, expected = (results,), (expected,)
@@ -44,6 +45,10 @@ def test_the_method_the_message_and_the_checks_agree(operator):
     numbers = {f"{name}_number" for name in definition.inputs}  # They stand in for tensors.
     method = defaults(getattr(Operators, operator))
     fields = messages.Node.DESCRIPTOR.fields_by_name[operator].message_type.fields_by_name
+    if "files" in method:  # They travel as two tensors, and boxes is given by keyword.
+        tensors = {name: method.pop(name, None) for name in ("self", *definition.inputs)}
+        del method["files"]
+        method = tensors | method
     assert list(method)[1 : 1 + len(definition.inputs)] == list(definition.inputs)
     assert dict(list(method.items())[1 + len(definition.inputs) :]) == {
         name: default for name, default in checked.items() if name not in numbers

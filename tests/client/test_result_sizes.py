@@ -9,6 +9,7 @@ from opwire._program import Program
 from opwire_kernels import families
 from tests.plugins import acme
 from tests.support.cases import all_cases
+from tests.support.images import method_arguments
 from tests.support.servers import running
 
 IMAGE = np.ones((1, 8, 2, 2), np.uint8)
@@ -24,13 +25,13 @@ def planned_bytes(outputs):
     return sum(np.prod(output.shape, dtype=int) * output.dtype.itemsize for output in outputs)
 
 
-@pytest.mark.parametrize("operator", families.operators())
+@pytest.mark.parametrize("operator", sorted(families.operators().keys() - {"encode_images"}))
 def test_the_client_knows_the_sizes_that_the_server_plans(client, operator):
     cases = [case for case in all_cases() if case.operator == operator]
     absent = dict.fromkeys(families.operators()[operator].optional_inputs)
     for case in cases[:: max(1, len(cases) // 25)]:
         graph = client.graph()
-        values = getattr(graph, operator)(**absent | case.arguments())
+        values = getattr(graph, operator)(**absent | method_arguments(case.arguments()))
         values = list(values) if isinstance(values, tuple) else [values]
         (node,) = graph.plan(values).nodes
         assert Program(values).result_size.nbytes == planned_bytes(node.outputs), case

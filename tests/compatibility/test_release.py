@@ -38,6 +38,10 @@ for name in ("matmul", "conv2d"):
     with opwire.Client(sys.argv[1]) as client:
         with pytest.raises(opwire.Unimplemented, match=client.info().version):
             getattr(client, name)(x.astype("float32"), x.astype("float32"))
+for name, *arguments in ("decode_images", [b"x"], 4), ("image_sizes", [b"x"]), ("encode_images", x):
+    with opwire.Client(sys.argv[1]) as client:
+        with pytest.raises(opwire.Unimplemented, match=client.info().version):
+            getattr(client, name)(*arguments)
 """
 _REFUSALS = {
     "argument, unary": ("InvalidArgument", "BAD_ARGUMENT"),

@@ -10,6 +10,7 @@ import opwire
 from opwire._wire import messages
 from opwire_kernels.families import operators
 from tests.inference.raw_client import outputs_of, request_for
+from tests.support.images import method_arguments, operator_results
 
 Code = grpc.StatusCode
 ROW = np.array([1, 2], np.float32)
@@ -40,7 +41,7 @@ def test_every_operator_gives_what_our_own_client_gets(raw, inference_server, na
         for key, value in next(iter(operators()[name].probes())).items()
     }
     with opwire.Client(inference_server.address) as client:
-        expected = getattr(client, name)(**arguments)
+        expected = operator_results(getattr(client, name)(**method_arguments(arguments)))
     outputs = raw.infer(name, **arguments)
     several = isinstance(expected, tuple)
     assert list(outputs) == (list(operators()[name].outputs) if several else ["y"])

@@ -1,6 +1,7 @@
 # Generated from protos/ by `make protos`. Do not edit.
 from collections.abc import Iterable as _Iterable
 from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from collections.abc import Mapping as _Mapping
 from google.protobuf import any_pb2 as _any_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -175,6 +176,56 @@ class OneHot(_message.Message):
     dtype: DataType
     ignore: int
     def __init__(self, classes: _Optional[int] = ..., axis: _Optional[int] = ..., dtype: _Optional[_Union[DataType, str]] = ..., ignore: _Optional[int] = ...) -> None: ...
+
+class ImageFit(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    IMAGE_FIT_UNSPECIFIED: _ClassVar[ImageFit]
+    IMAGE_FIT_COVER: _ClassVar[ImageFit]
+    IMAGE_FIT_CONTAIN: _ClassVar[ImageFit]
+    IMAGE_FIT_STRETCH: _ClassVar[ImageFit]
+
+class ImageFormat(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    IMAGE_FORMAT_UNSPECIFIED: _ClassVar[ImageFormat]
+    IMAGE_FORMAT_JPEG: _ClassVar[ImageFormat]
+    IMAGE_FORMAT_PNG: _ClassVar[ImageFormat]
+    IMAGE_FORMAT_WEBP: _ClassVar[ImageFormat]
+IMAGE_FIT_UNSPECIFIED: ImageFit
+IMAGE_FIT_COVER: ImageFit
+IMAGE_FIT_CONTAIN: ImageFit
+IMAGE_FIT_STRETCH: ImageFit
+IMAGE_FORMAT_UNSPECIFIED: ImageFormat
+IMAGE_FORMAT_JPEG: ImageFormat
+IMAGE_FORMAT_PNG: ImageFormat
+IMAGE_FORMAT_WEBP: ImageFormat
+
+class DecodeImages(_message.Message):
+    __slots__ = ("size", "fit", "mode", "fill", "fill_per_channel", "channels")
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    FIT_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    FILL_FIELD_NUMBER: _ClassVar[int]
+    FILL_PER_CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    size: Pair
+    fit: ImageFit
+    mode: ResizeMode
+    fill: float
+    fill_per_channel: PerChannel
+    channels: int
+    def __init__(self, size: _Optional[_Union[Pair, _Mapping]] = ..., fit: _Optional[_Union[ImageFit, str]] = ..., mode: _Optional[_Union[ResizeMode, str]] = ..., fill: _Optional[float] = ..., fill_per_channel: _Optional[_Union[PerChannel, _Mapping]] = ..., channels: _Optional[int] = ...) -> None: ...
+
+class ImageSizes(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class EncodeImages(_message.Message):
+    __slots__ = ("format", "quality")
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    QUALITY_FIELD_NUMBER: _ClassVar[int]
+    format: ImageFormat
+    quality: int
+    def __init__(self, format: _Optional[_Union[ImageFormat, str]] = ..., quality: _Optional[int] = ...) -> None: ...
 
 class Layout(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -445,7 +496,7 @@ class Input(_message.Message):
     def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[TensorType, _Mapping]] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("name", "inputs", "outputs", "options", "pad", "pad_backward", "indexing_one_hot", "indexing_set_one_hot", "resize", "resize_backward", "deform_conv2d", "deform_conv2d_backward_data", "deform_conv2d_backward_filter", "batch_conv_bias", "cast", "relayout", "plugin", "matmul", "conv2d", "reshape", "broadcast_to", "permute_dims", "flip", "getitem", "concat", "stack", "take", "take_along_axis", "top_k", "one_hot", "where", "clip", "add", "subtract", "multiply", "divide", "maximum", "minimum", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "logical_and", "logical_or", "bitwise_and", "bitwise_or", "negative", "abs", "round", "floor", "sqrt", "exp", "log", "tanh", "relu", "sigmoid", "silu", "logical_not", "bitwise_invert", "sum", "mean", "max", "min", "argmax", "argmin", "softmax", "log_softmax")
+    __slots__ = ("name", "inputs", "outputs", "options", "pad", "pad_backward", "indexing_one_hot", "indexing_set_one_hot", "resize", "resize_backward", "deform_conv2d", "deform_conv2d_backward_data", "deform_conv2d_backward_filter", "batch_conv_bias", "cast", "relayout", "plugin", "decode_images", "image_sizes", "encode_images", "matmul", "conv2d", "reshape", "broadcast_to", "permute_dims", "flip", "getitem", "concat", "stack", "take", "take_along_axis", "top_k", "one_hot", "where", "clip", "add", "subtract", "multiply", "divide", "maximum", "minimum", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "logical_and", "logical_or", "bitwise_and", "bitwise_or", "negative", "abs", "round", "floor", "sqrt", "exp", "log", "tanh", "relu", "sigmoid", "silu", "logical_not", "bitwise_invert", "sum", "mean", "max", "min", "argmax", "argmin", "softmax", "log_softmax")
     class InputsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -470,6 +521,9 @@ class Node(_message.Message):
     CAST_FIELD_NUMBER: _ClassVar[int]
     RELAYOUT_FIELD_NUMBER: _ClassVar[int]
     PLUGIN_FIELD_NUMBER: _ClassVar[int]
+    DECODE_IMAGES_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_SIZES_FIELD_NUMBER: _ClassVar[int]
+    ENCODE_IMAGES_FIELD_NUMBER: _ClassVar[int]
     MATMUL_FIELD_NUMBER: _ClassVar[int]
     CONV2D_FIELD_NUMBER: _ClassVar[int]
     RESHAPE_FIELD_NUMBER: _ClassVar[int]
@@ -539,6 +593,9 @@ class Node(_message.Message):
     cast: Cast
     relayout: Relayout
     plugin: Plugin
+    decode_images: DecodeImages
+    image_sizes: ImageSizes
+    encode_images: EncodeImages
     matmul: Matmul
     conv2d: Conv2d
     reshape: _arrays_pb2.ToShape
@@ -591,7 +648,7 @@ class Node(_message.Message):
     argmin: _arrays_pb2.Reduction
     softmax: _arrays_pb2.AlongAxis
     log_softmax: _arrays_pb2.AlongAxis
-    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Mapping[str, str]] = ..., outputs: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[NodeOptions, _Mapping]] = ..., pad: _Optional[_Union[Pad, _Mapping]] = ..., pad_backward: _Optional[_Union[PadBackward, _Mapping]] = ..., indexing_one_hot: _Optional[_Union[IndexingOneHot, _Mapping]] = ..., indexing_set_one_hot: _Optional[_Union[IndexingSetOneHot, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., resize_backward: _Optional[_Union[ResizeBackward, _Mapping]] = ..., deform_conv2d: _Optional[_Union[DeformConv2d, _Mapping]] = ..., deform_conv2d_backward_data: _Optional[_Union[DeformConv2dBackwardData, _Mapping]] = ..., deform_conv2d_backward_filter: _Optional[_Union[DeformConv2dBackwardFilter, _Mapping]] = ..., batch_conv_bias: _Optional[_Union[BatchConvBias, _Mapping]] = ..., cast: _Optional[_Union[Cast, _Mapping]] = ..., relayout: _Optional[_Union[Relayout, _Mapping]] = ..., plugin: _Optional[_Union[Plugin, _Mapping]] = ..., matmul: _Optional[_Union[Matmul, _Mapping]] = ..., conv2d: _Optional[_Union[Conv2d, _Mapping]] = ..., reshape: _Optional[_Union[_arrays_pb2.ToShape, _Mapping]] = ..., broadcast_to: _Optional[_Union[_arrays_pb2.ToShape, _Mapping]] = ..., permute_dims: _Optional[_Union[_arrays_pb2.PermuteDims, _Mapping]] = ..., flip: _Optional[_Union[_arrays_pb2.OverAxes, _Mapping]] = ..., getitem: _Optional[_Union[_arrays_pb2.Getitem, _Mapping]] = ..., concat: _Optional[_Union[_arrays_pb2.Join, _Mapping]] = ..., stack: _Optional[_Union[_arrays_pb2.Join, _Mapping]] = ..., take: _Optional[_Union[_arrays_pb2.OverAxes, _Mapping]] = ..., take_along_axis: _Optional[_Union[_arrays_pb2.AlongAxis, _Mapping]] = ..., top_k: _Optional[_Union[_arrays_pb2.TopK, _Mapping]] = ..., one_hot: _Optional[_Union[_arrays_pb2.OneHot, _Mapping]] = ..., where: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., clip: _Optional[_Union[_arrays_pb2.Clip, _Mapping]] = ..., add: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., subtract: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., multiply: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., divide: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., maximum: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., minimum: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., equal: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., not_equal: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., less: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., less_equal: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., greater: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., greater_equal: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., logical_and: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., logical_or: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., bitwise_and: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., bitwise_or: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., negative: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., abs: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., round: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., floor: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., sqrt: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., exp: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., log: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., tanh: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., relu: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., sigmoid: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., silu: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., logical_not: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., bitwise_invert: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., sum: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., mean: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., max: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., min: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., argmax: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., argmin: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., softmax: _Optional[_Union[_arrays_pb2.AlongAxis, _Mapping]] = ..., log_softmax: _Optional[_Union[_arrays_pb2.AlongAxis, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Mapping[str, str]] = ..., outputs: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[NodeOptions, _Mapping]] = ..., pad: _Optional[_Union[Pad, _Mapping]] = ..., pad_backward: _Optional[_Union[PadBackward, _Mapping]] = ..., indexing_one_hot: _Optional[_Union[IndexingOneHot, _Mapping]] = ..., indexing_set_one_hot: _Optional[_Union[IndexingSetOneHot, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., resize_backward: _Optional[_Union[ResizeBackward, _Mapping]] = ..., deform_conv2d: _Optional[_Union[DeformConv2d, _Mapping]] = ..., deform_conv2d_backward_data: _Optional[_Union[DeformConv2dBackwardData, _Mapping]] = ..., deform_conv2d_backward_filter: _Optional[_Union[DeformConv2dBackwardFilter, _Mapping]] = ..., batch_conv_bias: _Optional[_Union[BatchConvBias, _Mapping]] = ..., cast: _Optional[_Union[Cast, _Mapping]] = ..., relayout: _Optional[_Union[Relayout, _Mapping]] = ..., plugin: _Optional[_Union[Plugin, _Mapping]] = ..., decode_images: _Optional[_Union[DecodeImages, _Mapping]] = ..., image_sizes: _Optional[_Union[ImageSizes, _Mapping]] = ..., encode_images: _Optional[_Union[EncodeImages, _Mapping]] = ..., matmul: _Optional[_Union[Matmul, _Mapping]] = ..., conv2d: _Optional[_Union[Conv2d, _Mapping]] = ..., reshape: _Optional[_Union[_arrays_pb2.ToShape, _Mapping]] = ..., broadcast_to: _Optional[_Union[_arrays_pb2.ToShape, _Mapping]] = ..., permute_dims: _Optional[_Union[_arrays_pb2.PermuteDims, _Mapping]] = ..., flip: _Optional[_Union[_arrays_pb2.OverAxes, _Mapping]] = ..., getitem: _Optional[_Union[_arrays_pb2.Getitem, _Mapping]] = ..., concat: _Optional[_Union[_arrays_pb2.Join, _Mapping]] = ..., stack: _Optional[_Union[_arrays_pb2.Join, _Mapping]] = ..., take: _Optional[_Union[_arrays_pb2.OverAxes, _Mapping]] = ..., take_along_axis: _Optional[_Union[_arrays_pb2.AlongAxis, _Mapping]] = ..., top_k: _Optional[_Union[_arrays_pb2.TopK, _Mapping]] = ..., one_hot: _Optional[_Union[_arrays_pb2.OneHot, _Mapping]] = ..., where: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., clip: _Optional[_Union[_arrays_pb2.Clip, _Mapping]] = ..., add: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., subtract: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., multiply: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., divide: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., maximum: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., minimum: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., equal: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., not_equal: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., less: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., less_equal: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., greater: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., greater_equal: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., logical_and: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., logical_or: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., bitwise_and: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., bitwise_or: _Optional[_Union[_arrays_pb2.Binary, _Mapping]] = ..., negative: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., abs: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., round: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., floor: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., sqrt: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., exp: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., log: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., tanh: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., relu: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., sigmoid: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., silu: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., logical_not: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., bitwise_invert: _Optional[_Union[_arrays_pb2.Unary, _Mapping]] = ..., sum: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., mean: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., max: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., min: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., argmax: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., argmin: _Optional[_Union[_arrays_pb2.Reduction, _Mapping]] = ..., softmax: _Optional[_Union[_arrays_pb2.AlongAxis, _Mapping]] = ..., log_softmax: _Optional[_Union[_arrays_pb2.AlongAxis, _Mapping]] = ...) -> None: ...
 
 class Plugin(_message.Message):
     __slots__ = ("name", "parameters")

@@ -28,6 +28,7 @@ _SPELLINGS: dict[str, Callable[[str], str]] = {
 }
 # What NumPy and PyTorch call some modes. These travel under opwire's own names.
 _OTHER_NAMES = {
+    "ImageFormat": {"jpg": "jpeg"},
     "PadMode": {"edge": "replicate"},
     "ResizeMode": {"bilinear": "linear", "bicubic": "cubic"},
 }

@@ -15,6 +15,7 @@ from opwire_server._errors import StartError
 _MEMORY_SHARE = {"cuda": 0.85, "cpu": 0.7}
 _WORK = {"cuda": 10**13, "cpu": 10**12}
 _HOST_MEMORY = 256 << 20
+_CODEC_MEMORY = 4 << 30
 _REGIONS = 1024
 
 
@@ -23,6 +24,8 @@ class Limits:
     memory_bytes: int
     host_memory_bytes: int
     work: int
+    pixels: int
+    codec_memory_bytes: int
     shared_memory_bytes: int
     regions: int
     nodes: int = 1024
@@ -47,6 +50,9 @@ def derive_limits(settings: Settings, device: Device[Any]) -> Limits:
         host_memory_bytes=settings.host_memory_limit
         or min(_HOST_MEMORY, host.usable_memory() // 8),
         work=settings.work_limit or _WORK[device.kind],
+        pixels=settings.pixel_limit,
+        codec_memory_bytes=settings.codec_memory_limit
+        or min(_CODEC_MEMORY, host.usable_memory() // 8),
         shared_memory_bytes=settings.shared_memory_limit or host.usable_memory() // 8,
         # Each takes two descriptors, and together they must leave most to gRPC.
         regions=min(_REGIONS, os.sysconf("SC_OPEN_MAX") // 8),

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, FilePath, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from opwire_kernels.pooled import FileLimits
 from opwire_server._config.values import Address, HostPort, Size, SocketPath, problems
 
 
@@ -53,6 +54,10 @@ class Settings(BaseSettings):
     """For the clients of --local-socket. Default: an eighth of the host or container."""
     work_limit: _Count | None = None
     """Multiply-adds in one call. Default: 1e13 on a GPU, 1e12 on the CPU."""
+    pixel_limit: _Count = FileLimits.pixels
+    """An image file with more pixels is refused from its header."""
+    codec_memory_limit: Size | None = None
+    """For decoding and encoding image files. Default: an eighth of the host's, to 4GiB."""
     lease: _Seconds = 60
     """Seconds that a silent client's tensors are kept."""
     wait_limit: _Seconds = 60

@@ -322,10 +322,12 @@ class Execution:
     def _queue_step(self, step: Step, checkpoint: Checkpoint) -> list[Check]:
         inputs = [None if name is None else self._values[name] for name in step.node.inputs]
         checks: list[Check] = []
-        engine, aside = self._machinery.engine, self._machinery.launcher.aside
+        engine, launcher = self._machinery.engine, self._machinery.launcher
         places = list(map(self._in_place.get, step.node.outputs))
         try:
-            outputs = engine.queue(step.plan, inputs, checkpoint, checks, aside, places)
+            outputs = engine.queue(
+                step.plan, inputs, checkpoint, checks, launcher.aside, launcher.spread, places
+            )
         except KernelError as error:
             raise self._failure_of(step, error) from error
         self._values.update(zip(step.node.outputs, outputs, strict=True))

@@ -8,6 +8,7 @@ from typing import Any
 
 from opwire._wire import messages, parameters
 from opwire._wire.status import Reason
+from opwire_kernels.devices import host
 from opwire_kernels.engine import Engine
 from opwire_server._auth.tenants import Tenant
 from opwire_server._config.limits import Limits
@@ -21,6 +22,7 @@ from opwire_server._pipeline.shared_memory import SharedMemory
 from opwire_server._pipeline.store import Store
 from opwire_server._planning.planner import Planner, ProgramPlan
 from opwire_server._scheduling.admission import Admission
+from opwire_server._scheduling.codec_pool import CodecPool
 from opwire_server._scheduling.copiers import Copiers
 from opwire_server._scheduling.host_memory import HostMemory
 from opwire_server._scheduling.launcher import Launcher
@@ -46,7 +48,9 @@ class Pipeline:
         self.admission = Admission(self.ledger, self.host_memory, settings.wait_limit)
         self.store = Store(self.ledger, settings.lease, self.admission.dispatch)
         self.regions = Regions(self.host_memory)
-        self.launcher = Launcher(engine.device)
+        self.launcher = Launcher(
+            engine.device, CodecPool(host.usable_cores(), limits.codec_memory_bytes)
+        )
         self.copiers = Copiers()
         self._machinery = Machinery(
             engine, self.ledger, self.admission, self.store, self.launcher, self.copiers

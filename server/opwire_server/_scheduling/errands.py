@@ -1,4 +1,7 @@
-"""Parts of jobs that cannot pause, and so run on other threads: references and plug-ins."""
+"""Parts of jobs that cannot pause, and so run on other threads.
+
+References and plug-ins run here. Codecs have their own kind of errand, in codec_pool.py.
+"""
 
 import contextvars
 import weakref
@@ -14,15 +17,39 @@ THREADS_PER_TENANT = 4
 
 
 class Errand:
-    def __init__(self, function: Callable[[], Any], mark: Callable[[], Mark]) -> None:
+    """What a job waits for while others have the device."""
+
+    def __init__(self) -> None:
         self.future: Future[None] = Future()  # Cancelled if it never started.
-        self.start: Mark | None = None  # Of the time that no turn covers.
+        self.future.set_running_or_notify_cancel()
+        self.start: Mark | None = None  # Of the time that the job's next turn is charged for.
         self.end: Mark | None = None
+        self._result: Any = None
+        self._failure: Exception | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self._failure is not None
+
+    def fail(self, failure: Exception) -> None:
+        """The first failure counts."""
+        self._failure = self._failure or failure
+
+    def outcome(self) -> Any:
+        try:
+            if self._failure is not None:
+                raise self._failure
+            return self._result
+        finally:
+            self._result = self._failure = None
+
+
+class FunctionErrand(Errand):
+    def __init__(self, function: Callable[[], Any], mark: Callable[[], Mark]) -> None:
+        super().__init__()
         self._function: Callable[[], Any] | None = function
         self._mark = mark
         self._context = contextvars.copy_context()
-        self._result: Any = None
-        self._failure: Exception | None = None
 
     def run(self) -> None:
         try:
@@ -33,16 +60,12 @@ class Errand:
             finally:
                 self.end = self._mark()
         except Exception as failure:
-            self._failure = failure
+            self.fail(failure)
         self._function = None  # It holds tensors, and the thread may hold this beyond the job.
 
     def outcome(self) -> Any:
-        try:
-            if self._failure is not None:
-                raise self._failure
-            return self._result
-        finally:
-            self._function = self._result = self._failure = None
+        self._function = None  # If it never ran.
+        return super().outcome()
 
 
 class ErrandThreads:
@@ -53,7 +76,7 @@ class ErrandThreads:
             weakref.WeakKeyDictionary()
         )
 
-    def start(self, errand: Errand, account: Account) -> None:
+    def start(self, errand: FunctionErrand, account: Account) -> None:
         if account not in self._pools:
             self._pools[account] = ThreadPoolExecutor(THREADS_PER_TENANT, "opwire-errand")
         errand.future = self._pools[account].submit(errand.run)

@@ -11,6 +11,7 @@ import asyncio
 import collections
 import contextlib
 import contextvars
+import functools
 import threading
 import time
 from collections.abc import Callable
@@ -22,8 +23,10 @@ from greenlet import getcurrent, greenlet
 from opwire._wire.status import Reason
 from opwire_kernels.devices.base import Device
 from opwire_kernels.devices.turns import SLICE_SECONDS, Mark, Turn
+from opwire_kernels.pooled import Piece
 from opwire_server._errors import CallError
-from opwire_server._scheduling.errands import Errand, ErrandThreads
+from opwire_server._scheduling.codec_pool import CodecPool, PooledErrand
+from opwire_server._scheduling.errands import Errand, ErrandThreads, FunctionErrand
 from opwire_server._scheduling.jobs import Checkpoint, Job, next_job
 from opwire_server._scheduling.ledger import Account
 
@@ -42,7 +45,7 @@ class _Queued(NamedTuple):
 
 
 class Launcher:
-    def __init__(self, device: Device[Any]) -> None:
+    def __init__(self, device: Device[Any], codec_pool: CodecPool) -> None:
         self.stuck = False
         self._device = device
         self._queues: dict[Account, list[Job]] = {}
@@ -57,6 +60,7 @@ class Launcher:
         self._stopping = self._stopped = False
         self._unfinished: set[Job] = set()
         self._errand_threads = ErrandThreads()
+        self._codec_pool = codec_pool
         self._jobs_on_errands = 0
         self._has_collector = device.kind != "cpu"  # A CPU has done a turn's work when it ends.
         self._threads = [threading.Thread(target=self._serve, name="opwire-launcher", daemon=True)]
@@ -109,9 +113,28 @@ class Launcher:
         """
         job = self._job
         assert job is not None
-        errand = Errand(lambda: function(job.raise_if_unwanted), self._device.mark)
+        errand = FunctionErrand(lambda: function(job.raise_if_unwanted), self._device.mark)
         self._errand_threads.start(errand, job.account)
-        if not futures.wait([errand.future], SLICE_SECONDS).done:
+        return self._wait_for(job, errand, SLICE_SECONDS)
+
+    def spread(self, piece: Callable[[int], Piece], count: int) -> None:
+        """Like `aside`, for files on the codec pool. The job gives up the device at once."""
+        job = self._job
+        assert job is not None
+        if count:
+            charge = functools.partial(self._charge, job)
+            errand = PooledErrand(piece, count, job.raise_if_unwanted, charge)
+            self._codec_pool.start(errand, job.account)
+            self._wait_for(job, errand, 0)
+
+    def _charge(self, job: Job, seconds: float) -> None:
+        with self._changed:
+            job.on_turn(seconds)
+            job.device_seconds += seconds
+            job.account.device_clock += seconds / job.account.tenant.weight
+
+    def _wait_for(self, job: Job, errand: Errand, seconds_in_this_turn: float) -> Any:
+        if not futures.wait([errand.future], seconds_in_this_turn).done:
             job.errand = errand
             if job.cancelled:
                 errand.future.cancel()
@@ -139,6 +162,7 @@ class Launcher:
         for thread in () if self.stuck else self._threads:
             thread.join()
         self._errand_threads.close(wait=not self.stuck)
+        self._codec_pool.close(wait=not self.stuck)
 
     def _arrive(self, job: Job) -> None:
         if job.account not in self._queues:  # Time spent idle earns no credit.

@@ -45,6 +45,7 @@ class Account:
     handles: int = 0
     admission_clock: float = 0.0  # Virtual times, for fair queueing.
     device_clock: float = 0.0
+    codec_clock: float = 0.0
     turns: int = 0  # On the device.
     planning: asyncio.Lock = field(default_factory=asyncio.Lock)
 

@@ -1,0 +1,6 @@
+"""Image files on a GPU."""
+
+from opwire_kernels.ops.images import host
+
+MODULES = ()
+ALGORITHMS = host.ALGORITHMS

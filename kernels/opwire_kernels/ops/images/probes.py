@@ -1,0 +1,53 @@
+"""Small calls that reach every codec, and every resize kernel behind them."""
+
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from opwire_kernels.ops.images.reference import join
+from opwire_kernels.ops.images.spec import LONGEST_SIDES
+from opwire_kernels.tensors import Array
+
+
+def _waves(height: int, width: int) -> Array:
+    """Smooth, and unlike itself when turned or with its channels swapped."""
+    rows, columns, channels = np.ogrid[:height, :width, :3]
+    phases = rows / (7 + 2 * channels) + columns / (13 - 3 * channels) + channels
+    return np.asarray(128 + 90 * np.sin(phases), np.uint8)
+
+
+def _file(pixels: Array, kind: str, orientation: int = 1, **options: Any) -> bytes:
+    file, exif = io.BytesIO(), Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(pixels).save(file, kind, exif=exif, **options)
+    return file.getvalue()
+
+
+def _files() -> dict[str, Any]:
+    pixels = _waves(45, 70)
+    contents = [
+        *(_file(pixels, kind) for kind in LONGEST_SIDES),
+        _file(pixels, "jpeg", orientation=7, progressive=True, subsampling=0),
+        _file(pixels[:, :, 0], "jpeg", orientation=2),
+        _file(_waves(700, 9), "jpeg"),  # Stretched, it shrinks too much for a tile.
+    ]
+    return dict(zip(("data", "lengths"), join(contents), strict=True))
+
+
+def decode() -> Iterator[dict[str, Any]]:
+    boxes = np.tile([0.1, 0.2, 0.9, 1], (6, 1))
+    yield {**_files(), "boxes": boxes, "size": (6, 8), "fit": "stretch"}
+    yield {**_files(), "size": (20, 9), "mode": "nearest"}
+    yield {**_files(), "size": (45, 70), "fit": "contain", "fill": 7}
+
+
+def sizes() -> Iterator[dict[str, Any]]:
+    yield _files()
+
+
+def encode() -> Iterator[dict[str, Any]]:
+    for kind in LONGEST_SIDES:
+        yield {"x": np.stack([_waves(9, 20), 255 - _waves(9, 20)]), "format": kind}

@@ -1,0 +1,179 @@
+"""The threads that decode and encode image files, shared among tenants by weight.
+
+Each file is a piece of an errand, and says how much memory it needs before it takes it. A part of
+the budget is set aside for each thread, so small files never wait for memory. Large ones share the
+rest, and take their turns in order.
+"""
+
+import collections
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from opwire_kernels.pooled import Piece
+from opwire_server._scheduling.errands import Errand
+from opwire_server._scheduling.ledger import Account
+
+_PART_FOR_SMALL_FILES = 1 / 8
+
+
+def most_for_one_file(budget: int) -> int:
+    return int(budget * (1 - _PART_FOR_SMALL_FILES))
+
+
+class PooledErrand(Errand):
+    def __init__(
+        self,
+        piece: Callable[[int], Piece],
+        count: int,
+        raise_if_unwanted: Callable[[], None],
+        charge: Callable[[float], None],
+    ) -> None:
+        """`charge` is told each piece's use of the pool, in seconds of all its threads at once."""
+        super().__init__()
+        self.piece: Callable[[int], Piece] | None = piece
+        self.count = count
+        self.raise_if_unwanted = raise_if_unwanted
+        self.charge = charge
+        self.started = self.running = 0  # Pieces.
+
+
+@dataclass(eq=False)
+class _Step:
+    """A piece's work up to its next large request for memory."""
+
+    errand: PooledErrand
+    piece: Piece
+    memory: int = 0  # Of the shared part.
+
+
+@dataclass(eq=False)
+class _Queue:
+    """One tenant's."""
+
+    errands: list[PooledErrand] = field(default_factory=list)  # The oldest first.
+    waiting: collections.deque[_Step] = field(default_factory=collections.deque)  # For memory.
+    turns: int = 0
+
+
+class CodecPool:
+    def __init__(self, threads: int, budget: int) -> None:
+        self._free = most_for_one_file(budget)
+        self._small = (budget - self._free) // threads
+        self._queues: dict[Account, _Queue] = {}
+        self._clock = 0.0
+        self._changed = threading.Condition()
+        self._closed = False
+        self._size = threads
+        self._threads: list[threading.Thread] = []
+
+    def start(self, errand: PooledErrand, account: Account) -> None:
+        with self._changed:
+            while len(self._threads) < self._size:
+                thread = threading.Thread(target=self._serve, name="opwire-codec", daemon=True)
+                thread.start()
+                self._threads.append(thread)
+            if account not in self._queues:  # Time spent idle earns no credit.
+                account.codec_clock = max(account.codec_clock, self._clock)
+            self._queues.setdefault(account, _Queue()).errands.append(errand)
+            self._changed.notify(errand.count)
+
+    def close(self, *, wait: bool) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        for thread in self._threads if wait else ():
+            thread.join()
+
+    def _serve(self) -> None:
+        while self._take_step():
+            pass
+
+    def _take_step(self) -> bool:
+        with self._changed:
+            while not (chosen := self._choose()):
+                if self._closed:
+                    return False
+                self._changed.wait()
+        account, step = chosen
+        before = time.thread_time()
+        request = self._advance(step)
+        seconds = time.thread_time() - before
+        step.errand.charge(seconds / self._size)
+        with self._changed:
+            account.codec_clock += seconds / account.tenant.weight
+            self._free += step.memory
+            step.errand.running -= 1
+            if request:
+                self._queues[account].waiting.append(_Step(step.errand, step.piece, request))
+            if step.memory:
+                self._changed.notify_all()
+            del step, chosen  # They hold tensors, which must be gone when the errand ends.
+            self._end_errands()
+        return True
+
+    def _advance(self, step: _Step) -> int | None:
+        """Runs a piece to its end, or until it asks for more than it has, and returns that."""
+        try:
+            for nbytes in step.piece:
+                if nbytes > max(step.memory, self._small):
+                    return nbytes
+        except Exception as failure:
+            step.errand.fail(failure)
+        return None
+
+    def _choose(self) -> tuple[Account, _Step] | None:
+        self._end_errands()
+        memory_is_wanted = False  # By an earlier tenant, which later ones must not starve.
+        for account in sorted(self._queues, key=lambda account: account.codec_clock):
+            queue = self._queues[account]
+            if not queue.waiting:
+                step = self._new_step(queue)
+            elif memory_is_wanted or queue.waiting[0].memory > self._free:
+                step, memory_is_wanted = None, True
+            else:
+                step = queue.waiting.popleft()
+            if step is not None:
+                self._clock = max(self._clock, min(each.codec_clock for each in self._queues))
+                self._free -= step.memory
+                step.errand.running += 1
+                self._changed.notify()  # There may be work for another thread behind it.
+                return account, step
+        return None
+
+    def _new_step(self, queue: _Queue) -> _Step | None:
+        """Turns alternate between the oldest errand and the shortest, as the launcher's do."""
+        open_errands = [each for each in queue.errands if each.started < each.count]
+        if not open_errands:
+            return None
+        queue.turns += 1
+        shortest = min(open_errands, key=lambda each: each.count - each.started)
+        errand = open_errands[0] if queue.turns % 2 else shortest
+        assert errand.piece is not None
+        errand.started += 1
+        return _Step(errand, errand.piece(errand.started - 1))
+
+    def _end_errands(self) -> None:
+        """Ends those that are complete, failed or unwanted, once no thread is at work on them."""
+        for account, queue in list(self._queues.items()):
+            for errand in list(queue.errands):
+                try:
+                    errand.raise_if_unwanted()
+                except Exception as failure:
+                    errand.fail(failure)
+                if errand.failed:
+                    errand.started = errand.count
+                    queue.waiting = collections.deque(
+                        step for step in queue.waiting if step.errand is not errand
+                    )
+                if errand.started < errand.count or errand.running:
+                    continue
+                if all(step.errand is not errand for step in queue.waiting):
+                    queue.errands.remove(errand)
+                    errand.piece = None
+                    errand.future.set_result(None)
+            if not queue.errands:
+                del self._queues[account]
+                if not self._queues:  # Time that nobody else wanted is not owed to anyone.
+                    self._clock = max(self._clock, account.codec_clock)
