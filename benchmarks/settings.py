@@ -22,6 +22,7 @@ class Sizes:
     batch_conv: Shape = (32, 64, 56, 56)
     small_message: int = 64
     large_messages: tuple[int, ...] = (MIB, 16 * MIB, 256 * MIB)
+    frame_message: int = 6 * MIB  # About one 1080p frame.
     clients: int = 8
     frames_in_a_row: int = 10  # For each that is in flight.
 
