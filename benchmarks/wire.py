@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks import machine, triton_peer
+from benchmarks import machine, same_host, triton_peer
 from benchmarks.echo import over_opwire_async
 from benchmarks.processes import Helper, helper
 from benchmarks.report import DisagreementError, Figure, Report, Row, Target
@@ -30,7 +30,7 @@ CALL_RATE = Target("wire, calls per second from 8 clients / Triton", 1)
 IN_FLIGHT = Target(
     f"wire, one AsyncClient with {over_opwire_async.IN_FLIGHT} in flight / the released code", 5
 )
-TARGETS = (LATENCY, *LARGE_MESSAGES, CALL_RATE, IN_FLIGHT)
+TARGETS = (LATENCY, *LARGE_MESSAGES, CALL_RATE, *same_host.TARGETS, IN_FLIGHT)
 
 _TABLE, _ASYNC_TABLE = "Wire", "Wire, from one AsyncClient"
 
@@ -56,6 +56,7 @@ class _Load:
 
 def run(settings: Settings, report: Report) -> None:
     _against_peers(settings, report)
+    same_host.run(settings, report)
     name = f"{format_size(settings.sizes.small_message)}, {over_opwire_async.IN_FLIGHT} in flight"
     if settings.wants(_ASYNC_TABLE, name):
         with report.attempting(_ASYNC_TABLE, name, [IN_FLIGHT]):

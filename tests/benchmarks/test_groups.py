@@ -78,6 +78,15 @@ def test_wire_without_triton(run_group, tiny, monkeypatch):
 
 
 @pytest.mark.slow
+def test_shared_memory_against_tcp(run_group, tiny):
+    only = re.compile("Shared memory: 6 MiB")
+    status, document = run_group("wire", dataclasses.replace(tiny, only=only))
+    (row,) = document["rows"]
+    assert (status, row["peer"]) == (0, "opwire over TCP")
+    assert row["ratio"]["value"] == row["its time"]["median"] / row["opwire"]["median"]
+
+
+@pytest.mark.slow
 def test_an_async_client_against_the_release(run_group, tiny):
     status, document = run_group("wire", dataclasses.replace(tiny, only=re.compile("AsyncClient")))
     ((row,), target) = document["rows"], document["targets"][-1]

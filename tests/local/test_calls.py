@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import opwire
+from opwire import _program
 from opwire._transport import exchange
 from tests.local.regions import echo_through, noise
 from tests.plugins import acme
@@ -73,7 +74,7 @@ def no_other_way(monkeypatch):
     def refuse(*arguments):
         raise AssertionError("the tensors went through the socket")
 
-    return lambda: monkeypatch.setattr(exchange, "run", refuse)
+    return lambda: [monkeypatch.setattr(exchange, way, refuse) for way in ("pack", "streamed")]
 
 
 @pytest.mark.parametrize("job", JOBS)
@@ -138,8 +139,9 @@ def test_threads_and_tasks_get_their_own_results(start):
 def test_a_refused_call_keeps_its_region_and_says_why(start):
     lab = start()
     ann = lab.client("ann")
-    with pytest.raises(opwire.InvalidArgument, match="index"):
-        ann.indexing_one_hot(X, INDEX + 1, 1)
+    for _ in range(2):  # The second finds a region at hand, and takes the quick path.
+        with pytest.raises(opwire.InvalidArgument, match="index"):
+            ann.indexing_one_hot(X, INDEX + 1, 1)
     assert lab.host_memory.regions == 1
     with pytest.raises(opwire.ResourceExhausted, match="memory"):
         ann.pad([1], [(0, 1 << 40)])
@@ -185,6 +187,28 @@ def test_results_that_were_erased_during_a_long_pause_are_computed_again(start):
     ann = lab.client("ann").with_options(progress=pause_once_results_come)
     np.testing.assert_array_equal(echo_through(ann, array), array)
     assert paused.is_set()
+
+
+def test_so_are_those_of_a_task_whose_event_loop_was_blocked(start):
+    lab = start(lease=0.5)
+    array = noise(100_000)
+
+    async def block_during_a_call():
+        async with opwire.AsyncClient(lab.server.address, token("ann")) as ann:
+            await echo_through(ann, array)
+            call = asyncio.ensure_future(echo_through(ann, array))
+            await asyncio.sleep(0)
+            wait_until(lambda: lab.host_memory.regions == 0)
+            return await call
+
+    np.testing.assert_array_equal(asyncio.run(block_during_a_call()), array)
+
+
+def test_a_wrong_count_of_the_results_costs_only_time(start, monkeypatch):
+    monkeypatch.setattr(_program, "result_bytes", lambda program: 0)
+    ann, array = start().client("ann"), noise(MIB + 7)
+    for _ in range(2):
+        np.testing.assert_array_equal(ann.pad(array, [(0, 4 * MIB)])[: array.size], array)
 
 
 def test_an_idle_region_is_taken_back_and_the_client_opens_another(start, no_other_way):

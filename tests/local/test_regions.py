@@ -144,6 +144,7 @@ def test_unmapping_and_leaving_during_a_call(start, path):
     with RawRegion(lab.wire("ann"), path) as region:
         call = region.start(pad(2 * MIB))
         wait_until(lambda: turnstile.lengths)
+        assert not lab.device.live_tensors  # It works in the region itself.
         assert region.outcome(pad(64)) == "UNKNOWN_REGION"  # One call at a time.
     turnstile.open.set()
     assert outcome(call) == "OK"

@@ -47,6 +47,8 @@ class _Link(NamedTuple):
 
     def close_later(self) -> None:
         """For a client that was dropped: the garbage collector must not wait on a server."""
+        if self.regions:
+            self.regions.close()
         self.leases.close_later()
         self.channels.close_lanes(abort=False)
 
@@ -122,22 +124,26 @@ class Connection:
         return results
 
     def _quick_call(self, attempts: Attempts, request: Request, limit: int) -> QuickCall | None:
-        """None unless the call moves at most `limit` bytes each way, and needs no new lease."""
+        """None unless it moves at most `limit` bytes each way, and needs no new lease or region."""
         returned = request.result_size.nbytes
         if returned is None or (nbytes := max(request.input_bytes, returned)) > limit:
             return None
         if not attempts.once("quick call"):
             return None
         link, lease = self._link(), None
-        if link.regions and request.input_bytes + returned >= shared_memory.LEAST_BYTES:
-            return None
         replica = _holder(request.leases) if self.endpoint.balanced else None
         if request.keeps:
             if (lease := link.leases.at_hand(replica, at_home=not request.leases)) is None:
                 return None
             replica = lease.replica
+        shared = None
+        if link.regions and (needed := shared_memory.room_for(request)):
+            if region := link.regions.take_idle(needed):
+                shared, nbytes = shared_memory.SharedCall(link.regions, region, attempts, None), 0
+            elif link.regions.are_offered:
+                return None  # The ordinary path opens one.
         lane = link.channels.lanes(replica).choose(nbytes)
-        return QuickCall(attempts, request, lane, lease, replica or self.endpoint.target)
+        return QuickCall(attempts, request, lane, lease, replica or self.endpoint.target, shared)
 
     def _link(self) -> _Link:
         if self.closed:

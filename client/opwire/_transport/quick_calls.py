@@ -11,12 +11,14 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from opwire._errors import Unavailable
 from opwire._transport import exchange
 from opwire._transport.attempts import Attempts
 from opwire._transport.held_stream import HeldCall
 from opwire._transport.lanes import Lane
 from opwire._transport.leases import Lease
 from opwire._transport.request import Request
+from opwire._transport.shared_memory import SharedCall
 from opwire._transport.threads import resolve_soon
 from opwire._wire import messages
 from opwire._wire.status import Reason
@@ -37,8 +39,17 @@ class QuickCall:
     """Both ways to run it return the results, or None if the ordinary path must go on."""
 
     def __init__(
-        self, attempts: Attempts, request: Request, lane: Lane, lease: Lease | None, address: str
+        self,
+        attempts: Attempts,
+        request: Request,
+        lane: Lane,
+        lease: Lease | None,
+        address: str,
+        shared: SharedCall | None,
     ) -> None:
+        """With `shared`, the tensors go through its region."""
+        self._shared = request.begun = shared
+        self._codec = shared or exchange
         self._attempts = attempts
         self._request = request
         self._lane = lane
@@ -51,21 +62,21 @@ class QuickCall:
     def run(self, new_remote: NewRemote) -> list[Any] | None:
         answered = threading.Lock()
         answered.acquire()
-        call = self._attempts.new_held_call(exchange.pack(self._request), answered.release)
+        call = self._attempts.new_held_call(self._codec.pack(self._request), answered.release)
         try:
             if not self._lane.submit(call):
                 return None
             self._attempts.wait_for_reply(call, answered, self._address)
             return self._results(call, new_remote)
-        except BaseException:
-            self._give_up(call)
+        except BaseException as failure:
+            self._fail(call, failure)
             raise
 
     async def run_async(self, new_remote: NewRemote) -> list[Any] | None:
         loop = asyncio.get_running_loop()
         answered = loop.create_future()
         wake = functools.partial(resolve_soon(loop), answered)
-        call = self._attempts.new_held_call(exchange.pack(self._request), wake)
+        call = self._attempts.new_held_call(self._codec.pack(self._request), wake)
         remaining = self._attempts.remaining
         timer = None if remaining is None else loop.call_later(remaining, wake)
         try:
@@ -75,8 +86,8 @@ class QuickCall:
             if not call.done:
                 raise self._attempts.expire(call, self._address)
             return self._results(call, new_remote)
-        except BaseException:
-            self._give_up(call)
+        except BaseException as failure:
+            self._fail(call, failure)
             raise
         finally:
             if timer is not None:
@@ -84,7 +95,12 @@ class QuickCall:
 
     def _results(self, call: HeldCall, new_remote: NewRemote) -> list[Any] | None:
         if call.reply is not None:
-            return as_results(exchange.read_reply(call.reply), self._lease, new_remote)
+            try:
+                return as_results(self._codec.read_reply(call.reply), self._lease, new_remote)
+            except Unavailable as erased:  # The results were gone from their region.
+                self._fail(call, erased)
+                self._request.begun = None
+                return None
         reason = call.error.reason if call.error else ""
         if not reason:
             self._give_up(call)
@@ -92,6 +108,11 @@ class QuickCall:
         if reason != Reason.UNKNOWN_LEASE.name:
             self._attempts.held = call
         return None
+
+    def _fail(self, call: HeldCall, failure: BaseException) -> None:
+        self._give_up(call)
+        if self._shared is not None:
+            self._shared.fail(failure)
 
     def _give_up(self, call: HeldCall) -> None:
         call.cancel()

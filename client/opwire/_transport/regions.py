@@ -5,7 +5,6 @@ import mmap
 import os
 import socket
 import sys
-import threading
 import time
 import weakref
 from pathlib import Path
@@ -76,12 +75,15 @@ class Region:
 
 
 class Regions:
-    """Those of one client in one process. Each call in flight has one to itself."""
+    """Those of one client in one process. Each call in flight has one to itself.
+
+    Whoever gets a region must `put_back` or close it. There is no lock, which Ctrl-C could leave
+    held: a region belongs to the thread that removes it from the list.
+    """
 
     def __init__(self, socket_path: Path) -> None:
         self._socket_path = socket_path
         self._idle: list[Region] = []  # The last used comes last.
-        self._lock = threading.RLock()  # A user's `__del__` can close at any point.
         self._closed = False
         self._ask_again_at = 0.0
         self._refused_size = 0  # Until then, no region of this size or more is asked for.
@@ -90,17 +92,25 @@ class Regions:
     def are_offered(self) -> bool:
         return self._may_ask_for(0) and self._region_socket() is not None
 
-    def take(self, attempts: Attempts, stub: Stub, needed: int) -> Region | None:
-        """None if the call must do without. Otherwise `put_back`, or its `close`, must follow."""
+    def take_idle(self, needed: int) -> Region | None:
+        """Prefers the last used, so that those which are no longer needed expire."""
+        most = max(needed, _SMALLEST_BYTES) * _MOST_WASTE
+        for region in self._idle[::-1]:
+            if needed <= region.size <= most and self._remove(region):
+                if region.is_open:
+                    return region
+                region.close()
+        return None
+
+    def open(self, attempts: Attempts, stub: Stub, needed: int) -> Region | None:
+        """None if the call must do without."""
         size = _round_up(needed)
-        while region := self._take_idle(size, size * _MOST_WASTE):
-            if region.is_open:
-                return region
-            region.close()
         if not self._may_ask_for(size) or (path := self._region_socket()) is None:
             return None
-        while region := self._take_idle(size // _MOST_WASTE, size):  # The new one replaces these.
-            region.close()
+        for region in self._idle[:]:
+            replaced = size // _MOST_WASTE <= region.size < size
+            if (replaced or not region.is_open) and self._remove(region):
+                region.close()
         try:
             return _open(attempts, stub, path, size)
         except ResourceExhausted:
@@ -110,25 +120,22 @@ class Regions:
         return None
 
     def put_back(self, region: Region) -> None:
-        with self._lock:
-            self._idle.append(region)
-            if self._closed:
-                self.close()
+        self._idle.append(region)
+        if self._closed:
+            self.close()
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            while self._idle:
-                self._idle.pop().close()
+        self._closed = True
+        for region in self._idle[:]:
+            if self._remove(region):
+                region.close()
 
-    def _take_idle(self, least: int, most: int) -> Region | None:
-        """Prefers the last used, so that those which are no longer needed expire."""
-        with self._lock:
-            for region in reversed(self._idle):
-                if least <= region.size <= most:
-                    self._idle.remove(region)
-                    return region
-        return None
+    def _remove(self, region: Region) -> bool:
+        try:
+            self._idle.remove(region)
+        except ValueError:  # Another thread was first.
+            return False
+        return True
 
     def _may_ask_for(self, size: int) -> bool:
         return size < self._refused_size or time.monotonic() >= self._ask_again_at

@@ -29,3 +29,5 @@ class Request:
         self.input_bytes = 0
         self.leases: list[Lease] = []  # Of the remote tensors among its inputs.
         self.keeps = False  # Whether a result is to become a remote tensor.
+        # A SharedCall that a quick call began, and that the next attempt takes over.
+        self.begun: object = None
