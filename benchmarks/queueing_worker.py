@@ -1,5 +1,6 @@
 """`python -m benchmarks.queueing_worker CHECKOUT` times that code, driven by lines of JSON."""
 
+import importlib
 import json
 import os
 import sys
@@ -38,6 +39,11 @@ def main(checkout: Path) -> None:
     sys.path.insert(0, str(checkout / "kernels"))  # Only now may the kernels be imported.
     from opwire_kernels import engine
     from opwire_kernels.devices.selection import open_device
+
+    if not (checkout / "kernels/opwire_kernels/devices/cuda").is_dir():
+        # The mock imports this module, which the release has in another place.
+        nvrtc = importlib.import_module("opwire_kernels.devices.nvrtc")
+        sys.modules["opwire_kernels.devices.cuda.nvrtc"] = nvrtc
     from tests.mock_cuda.card import GPU
     from tests.mock_cuda.installation import installed
 

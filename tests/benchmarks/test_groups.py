@@ -38,12 +38,14 @@ def algorithms_timed(document):
     return set(re.findall(r"\w+", " ".join(f"{row['default']} {row['others']}" for row in rows)))
 
 
+@pytest.mark.slow
 def test_cpu(run_group):
     status, document = run_group("cpu")
     assert_all_measured(status, document)
     assert {"tiled", "direct", "gather", "fold_borders"} <= algorithms_timed(document)
 
 
+@pytest.mark.slow
 def test_gpu_on_the_emulator(run_group, emulated, monkeypatch):
     from benchmarks import gpu
     from benchmarks.contest import Arena

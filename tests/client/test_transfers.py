@@ -107,6 +107,7 @@ def test_tensors_beyond_two_gibibytes():
         assert peak < before + large.nbytes + (128 << 20)
 
 
+@pytest.mark.slow
 @given(st.lists(st.binary(max_size=300), max_size=40), st.text(max_size=5))
 def test_framing_is_ordinary_protobuf(data, lease):
     whole = messages.ExecuteRequest(data=data, lease=lease)

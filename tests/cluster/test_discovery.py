@@ -31,6 +31,7 @@ def client(connect, names, fleet, certificates):
     return connect(names.target(fleet.port), tls=opwire.TLS(ca=certificates.ca))
 
 
+@pytest.mark.slow
 def test_new_replicas_are_found_and_old_ones_left(client, names, fleet):
     old, new = fleet.replicas
     tensor = client.put(X)

@@ -104,6 +104,7 @@ def test_killing_a_replica_under_load_fails_no_stateless_call(fleet, clients):
             pad(client, tensor)
 
 
+@pytest.mark.slow
 def test_restarting_each_in_turn_fails_no_stateless_call(fleet, clients):
     with opwire.Client(fleet.target) as idle:
         # It holds a lease on every replica, and sleeps through their restarts.
@@ -142,6 +143,7 @@ def test_a_draining_replica_gets_no_calls_and_its_tensors_fail_at_once(fleet, cl
     assert leaving.server.process.wait() == 0
 
 
+@pytest.mark.slow
 def test_calls_get_past_a_frozen_replica(fleet, clients):
     """As when a node drops off the network: nothing is closed, so only keepalive can tell."""
     for client in clients:

@@ -80,6 +80,7 @@ def run_job(tree, address, folder):
     return outcomes
 
 
+@pytest.mark.slow
 # One test, since each process that runs a part of it would have to start the same servers.
 def test_either_side_may_be_the_released_one(tmp_path):
     try:

@@ -29,6 +29,7 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
+@pytest.mark.slow
 def test_learns_the_warp_along_torchvisions_loss_curve(run_example, client):
     example, lines = run_example("train_deformable")
     model, photographs = example.Unwarp(client), example.photographs()

@@ -121,6 +121,7 @@ def flip_a_bit(content):
     return content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
 
 
+@pytest.mark.slow
 def test_damaged_entries_are_reported_once_and_replaced(install):
     right = install.run().result
     for spoil in (lambda content: b""), (lambda content: content[:-100]), flip_a_bit:
@@ -131,6 +132,7 @@ def test_damaged_entries_are_reported_once_and_replaced(install):
     assert install.run() == (right, False, "")
 
 
+@pytest.mark.slow
 def test_it_runs_without_a_cache_that_it_cannot_write_and_says_so(install):
     runs = [install.run(FULL_DISK)]
     assert not install.entries
@@ -150,6 +152,7 @@ def test_a_read_only_cache_is_warm_even_for_an_install_elsewhere(install, tmp_pa
     assert other.run(READ_ONLY) == (right, False, "")
 
 
+@pytest.mark.slow
 def test_a_change_to_any_source_that_a_kernel_uses_takes_effect(cpu):
     assert cpu.run().result == "1 0.5"
     cpu.append("errors.py", "SHARED = 1")
@@ -162,6 +165,7 @@ def test_a_change_to_any_source_that_a_kernel_uses_takes_effect(cpu):
     assert not cpu.run().compiled
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("install", ["cuda"], indirect=True)
 def test_a_change_to_any_header_that_a_module_includes_takes_effect(install):
     before = install.run().result
@@ -171,6 +175,7 @@ def test_a_change_to_any_header_that_a_module_includes_takes_effect(install):
     assert install.run().result != before
 
 
+@pytest.mark.slow
 def test_processes_fill_one_cache_at_once(cpu):
     with ThreadPoolExecutor(4) as pool:
         runs = list(pool.map(cpu.run, [""] * 4))
@@ -179,6 +184,7 @@ def test_processes_fill_one_cache_at_once(cpu):
     assert cpu.run() == ("1 0.5", False, "")
 
 
+@pytest.mark.slow
 def test_another_processor_gets_its_own_code(cpu):
     cpu.run()
     assert cpu.run("import os; os.environ['NUMBA_CPU_NAME'] = 'generic'").compiled
@@ -190,6 +196,7 @@ def test_a_closure_is_refused_as_a_kernel():
         jit.kernel(lambda x: x * factor)
 
 
+@pytest.mark.slow
 def test_versions_that_share_a_cache_keep_each_others_entries(cpu, tmp_path):
     newer = Install(tmp_path / "newer", cpu.cache)
     newer.append("toy/helpers.py", "UPGRADED = True")
@@ -199,6 +206,7 @@ def test_versions_that_share_a_cache_keep_each_others_entries(cpu, tmp_path):
         assert [run.compiled for run in runs] == [expected] * 3
 
 
+@pytest.mark.slow
 def test_entries_go_after_a_month_without_use(cpu):
     def age_all():
         for path in cpu.entries:

@@ -12,7 +12,14 @@ FAMILIES = cases_by_family()
 _WATCHED = ("emulated", "sass")  # These devices tell which kernels ran.
 
 
-@pytest.fixture(params=["cpu", *_WATCHED, pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    params=[
+        "cpu",
+        "emulated",
+        pytest.param("sass", marks=pytest.mark.slow),
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ]
+)
 def backend(request):
     """The usual devices, and the interpreter of machine code, which is too slow for most tests."""
     return request.getfixturevalue(request.param)

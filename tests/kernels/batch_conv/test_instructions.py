@@ -14,6 +14,7 @@ from tests.support import machine_code
 from tests.support.backends import reference
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", machine_code.ARCHITECTURES)
 def test_quantised_kernels_use_the_int8_instructions(architecture):
     tensor_core = "IMMA.8816.S8.S8" if architecture < 80 else "IMMA.16832.S8.S8"
@@ -35,6 +36,7 @@ TURING = Module(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("label", ["1x1-aligned", "3x3", "2x31"])
 def test_the_smaller_mma_of_sm_75_gives_the_same_bits(emulated, monkeypatch, label):
     monkeypatch.setattr(tiled, "MODULE", TURING)

@@ -51,6 +51,7 @@ def division(sums, unit, out_scale, filters=1):
     }
 
 
+@pytest.mark.slow
 # A float32 near half of a divisor needs a finer unit, with which the larger sums would overflow.
 @pytest.mark.parametrize(
     ("halves", "unit", "exponent"),

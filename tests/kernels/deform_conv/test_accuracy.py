@@ -70,6 +70,7 @@ def narrow_call_and_wide_results(operator, dtype, shape, size):
     return call(operator, tensors), results if operator == DATA else (results,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operator", OPERATORS)
 @pytest.mark.parametrize(("shape", "size"), [((2, 64, 9, 9), (3, 3)), ((1, 8, 200, 200), (1, 2))])
 @pytest.mark.parametrize(("dtype", "bound"), [(FLOAT16, 2e-3), (BFLOAT16, 1e-2)], ids=str)

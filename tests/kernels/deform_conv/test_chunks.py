@@ -128,6 +128,7 @@ def layers(draw):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operator", OPERATORS)
 @hypothesis.given(tensors=layers(), share=st.sampled_from([1, 0.6, 0.25]))
 def test_any_layer_in_any_workspace_matches_the_reference(backend, operator, tensors, share):

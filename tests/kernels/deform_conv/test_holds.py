@@ -51,6 +51,7 @@ def count_pauses(monkeypatch, operator, arguments):
     return len(pauses)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", ["taps", "channels", "filters", "groups", "deformable groups"])
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_one_position_is_cut_on_the_cpu(monkeypatch, operator, axis):

@@ -20,6 +20,7 @@ HUGE = {
 }
 
 
+@pytest.mark.slow
 def test_cuda_results_do_not_depend_on_the_slices(emulated, monkeypatch):
     cases = [case for case in CASES if "pixels-float32" in str(case)]
     check_a_block_at_a_time(emulated, monkeypatch, cases)

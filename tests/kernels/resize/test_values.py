@@ -35,6 +35,7 @@ def test_nearest_picks_by_whole_numbers(backend):
         assert y[0, 0, 0, position] == picked
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "half"), [("nearest", 0), ("nearest-exact", 1)])
 def test_nearest_at_every_pair_of_sizes_up_to_64(backend, mode, half):
     for lower, upper in itertools.combinations_with_replacement(range(1, 65), 2):
