@@ -14,7 +14,7 @@ from benchmarks.report import Report
 from benchmarks.settings import FULL, QUICK, Settings
 from opwire_kernels.errors import DeviceUnavailableError
 
-DEFAULT_GROUPS = ("cpu", "wire", "service")
+DEFAULT_GROUPS = ("cpu", "wire", "service", "jobs")
 GROUPS = (*DEFAULT_GROUPS, "queueing", "gpu")
 
 
@@ -70,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
         "groups",
         nargs="*",
         metavar="group",
-        help=f"{', '.join(GROUPS)}; by default the first three",
+        help=f"{', '.join(GROUPS)}; by default the first four",
     )
     add(
         "--only",

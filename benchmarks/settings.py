@@ -23,6 +23,8 @@ class Sizes:
     small_message: int = 64
     large_messages: tuple[int, ...] = (MIB, 16 * MIB, 256 * MIB)
     frame_message: int = 6 * MIB  # About one 1080p frame.
+    photographs: tuple[tuple[int, int], ...] = ((375, 500), (1080, 1920), (3000, 4000))
+    files: int = 32  # In a batch of photographs.
     clients: int = 8
     frames_in_a_row: int = 10  # For each that is in flight.
 

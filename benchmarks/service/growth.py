@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ import opwire
 from benchmarks.cases import Case, on_floats, shrinking
 from benchmarks.report import DisagreementError, Figure, Report, Row, Target
 from benchmarks.settings import MIB, Settings, Sizes
-from benchmarks.timing import interleave, repeating
+from benchmarks.timing import Step, interleave, repeating
 from benchmarks.workloads import deform_conv, padding
 from benchmarks.workloads.base import Call
 from opwire_kernels.tensors import FLOAT32, Array
@@ -52,19 +53,29 @@ def _measure(name: str, call: Call, client: opwire.Client, pid: int, settings: S
     repeated = {key: _repeated(call.arguments[key]) for key in _BATCHED if key in call.arguments}
     usual = functools.partial(method, **call.arguments)
     large = functools.partial(usual, **repeated)
+    cells = compare(
+        usual, large, sum(call.arguments[key].nbytes for key in repeated), pid, settings
+    )
+    scores = {TIME: cells["growth of time"].value, MEMORY: cells["growth of peak"].value}
+    return Row(_TABLE, name, cells, scores)
 
+
+def compare(
+    usual: Step, large: Step, input_bytes: int, pid: int, settings: Settings
+) -> dict[str, Any]:
+    """`large` has ten copies of the batch. `pid` is the server's."""
     idle = _reset_peak(pid)
     result, usual_peak = usual(), _peak(pid) - idle
     results, large_peak = large(), _peak(pid) - idle
     if not all(np.allclose(part, result, atol=1e-5) for part in np.split(results, _FACTOR)):
         raise DisagreementError("ten copies of the batch did not give ten copies of the result")
     # A small call may fit in memory that the server already holds, and so seem to need none.
-    tensors = result.nbytes + sum(call.arguments[key].nbytes for key in repeated)
+    tensors = result.nbytes + input_bytes
     memory_growth = max(large_peak, _FACTOR * tensors) / max(usual_peak, tensors)
 
     usual_time, large_time = interleave([repeating(usual), repeating(large)], settings.effort)
     time_growth = large_time.median / usual_time.median
-    cells = {
+    return {
         "time": usual_time,
         "time at 10x": large_time,
         "growth of time": Figure(time_growth),
@@ -73,7 +84,6 @@ def _measure(name: str, call: Call, client: opwire.Client, pid: int, settings: S
         "peak at 10x": Figure(large_peak / MIB, " MiB"),
         "growth of peak": Figure(memory_growth),
     }
-    return Row(_TABLE, name, cells, {TIME: time_growth, MEMORY: memory_growth})
 
 
 def _repeated(batch: Array) -> Array:

@@ -16,6 +16,8 @@ TINY = Settings(
         scores=((4, 9), (2, 3, 4, 4)),
         batch_conv=(2, 8, 4, 4),
         large_messages=(3 << 20,),
+        photographs=((256, 300), (512, 520), (768, 800)),
+        files=1,
         clients=2,
         frames_in_a_row=1,
     ),
@@ -31,7 +33,7 @@ def tiny():
 @pytest.fixture
 def run_group(tmp_path):
     """Gives the exit status and the JSON document."""
-    for package in ("torch", "torchvision", "cv2", "matplotlib", "pyarrow"):
+    for package in ("torch", "torchvision", "cv2", "matplotlib", "pyarrow", "skimage"):
         pytest.importorskip(package)
     from benchmarks import command
 

@@ -21,9 +21,10 @@ def server():
 def one_server(server, monkeypatch, run_group):
     """Rows share a server, where each would start its own."""
     from benchmarks import wire
+    from benchmarks.jobs import frame
     from benchmarks.service import calls, growth, start_up, streaming
 
-    for module in (wire, calls, growth, start_up, streaming):
+    for module in (wire, frame, calls, growth, start_up, streaming):
         monkeypatch.setattr(module, "ServerProcess", lambda **_: contextlib.nullcontext(server))
 
 
@@ -100,6 +101,12 @@ def test_an_async_client_against_the_release(run_group, tiny):
 def test_service(run_group, tiny):
     everything = dataclasses.replace(tiny, only=re.compile("."))  # The cold start too.
     assert_all_measured(*run_group("service", everything))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("one_server")
+def test_jobs(run_group):
+    assert_all_measured(*run_group("jobs"))
 
 
 def test_a_row_that_disagrees_fails_and_the_next_still_runs(run_group, tiny, monkeypatch):
