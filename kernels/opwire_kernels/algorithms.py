@@ -24,8 +24,8 @@ class Options:
 class Target:
     """What an algorithm may know, beside the problem, when it plans and when it runs."""
 
-    # Bytes that an algorithm which works in chunks should fit. If its smallest chunk is larger it
-    # says so, and the caller's limit, if there is one, then rules it out.
+    # The workspace, in bytes, that an algorithm should aim for. It may report more if it cannot
+    # work in less; the caller's `workspace_limit`, if set, then rules it out.
     workspace_budget: int = DEFAULT_WORKSPACE_BUDGET
     tf32: bool = False
     threads: int = 1
@@ -51,7 +51,7 @@ class Algorithm:
     run: Callable[..., object]
     # Whether the same call on the same server always gives the same bits.
     deterministic: bool
-    # Why it cannot serve a problem, to follow its name ("needs a 1x1 filter"), or None if it can.
+    # Why it cannot serve a problem, such as "needs a 1x1 filter", or None if it can.
     objection: Callable[[Any, Target], str | None] = _no_objection
     # The scratch tensors that `run` is handed. It allocates nothing else that grows with the call.
     workspace: Callable[[Any, Target], tuple[TensorSpec, ...]] = _no_workspace

@@ -1,7 +1,7 @@
 """Where compiled kernels are kept between runs.
 
-An entry is one file, named by a hash of all that decides its content, so processes and versions
-can share the folder without locks. A cache that fails costs time, and never stops a kernel.
+Each entry is a file named by a hash of its inputs, so processes and versions can share the folder
+without locks. If the cache fails, the kernel is compiled again.
 """
 
 import atexit
@@ -63,7 +63,7 @@ def save(identity: str, content: bytes) -> None:
 
 @functools.cache
 def cache_folder() -> Path:
-    """For files that must be written: the cache's folder, or a temporary one if it is read-only."""
+    """A writable folder: the cache's own, or a temporary one if that is read-only."""
     folder = _chosen_folder()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -95,7 +95,7 @@ def _remove_unused(folder: Path) -> None:
 
 
 def _report(errors: list[str], message: str) -> None:
-    """Logs the first of a kind: a full disk would otherwise give a line for each kernel."""
+    """Logs only the first error of a kind, or a full disk would log a line for each kernel."""
     if not errors:
         _log.warning("%s", message)
     errors.append(message)

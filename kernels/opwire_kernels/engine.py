@@ -123,9 +123,9 @@ class Engine(Generic[Tensor]):
         """Does not wait for the device. The caller may still release any tensor at once.
 
         `checkpoint` is called between slices of a long operator. It may block while others use the
-        device, or raise to abandon the call. The results count only once the caller has made the
-        checks that this adds to the list. References and plug-ins cannot pause, so they go to
-        `aside`. Nor can codecs, so image files go to `spread`. Any other algorithm writes each
+        device, or raise to abandon the call. The results are valid only after the caller has run
+        the checks that this appends to `checks`. References and plug-ins cannot pause, so they go
+        to `aside`. Nor can codecs, so image files go to `spread`. Any other algorithm writes each
         output to its entry in `places`, if it has one.
         """
         device = self.device
@@ -206,7 +206,7 @@ class Engine(Generic[Tensor]):
             return _Candidate(algorithm, objection)
         if options.deterministic and not algorithm.deterministic:
             return _Candidate(algorithm, "is not deterministic")
-        # An algorithm only aims at its budget, so a smaller one may still meet the caller's limit.
+        # An algorithm may overshoot its budget. If that breaks the limit, try a smaller budget.
         for budget in (target.workspace_budget, target.workspace_budget // 4, 0):
             aimed = dataclasses.replace(target, workspace_budget=budget)
             scratch = algorithm.workspace(problem, aimed)

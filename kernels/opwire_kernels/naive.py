@@ -1,4 +1,4 @@
-"""The NumPy reference as an algorithm: it runs on the host, when pinned, on small inputs."""
+"""The NumPy reference as an algorithm: it runs on the host, for small calls that ask for it."""
 
 from collections.abc import Callable, Sequence
 from types import FrameType

@@ -50,7 +50,7 @@ class Operator:
     check: Callable[..., Problem]
     # (problem, an array or None per input) -> an array, or a tuple of them
     reference: Callable[..., Array | tuple[Array, ...]]
-    # Keyword arguments of small calls that between them reach every compiled kernel.
+    # Keyword arguments of small calls that together use every kernel. They run at start-up.
     probes: Callable[[], Iterable[Mapping[str, Any]]]
     optional_inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ("y",)
@@ -71,7 +71,7 @@ class Operator:
         return results if isinstance(results, tuple) else (results,)
 
     def split(self, arguments: Mapping[str, Any]) -> tuple[list[Array | None], dict[str, Any]]:
-        """Parts keyword arguments into input arrays and parameters."""
+        """Splits keyword arguments into input arrays and parameters."""
         parameters = {name: value for name, value in arguments.items() if name not in self.inputs}
         return [arguments.get(name) for name in self.inputs], parameters
 

@@ -1,6 +1,6 @@
 """Runs every algorithm against the reference before a server turns ready.
 
-The probes reach every kernel, so this also leaves nothing for a call to compile. The exception
+The probes (small sample calls) use every kernel, so this compiles them in advance. The exception
 is CuPy, which compiles for each dtype and rank as it meets them, away from the launcher.
 """
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 SOURCE_ROOT = Path(__file__).parent
 
-# Parsing would slow every start, and a false match only adds a file.
+# Regular expressions are quicker than parsing. A false match only hashes one more file.
 _IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*\)|.*)", re.MULTILINE)
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include +"(.+?)"', re.MULTILINE)
 
@@ -28,7 +28,7 @@ def python_digest(path: Path) -> str:
 
 def _reachable(first: Path, neighbours: Callable[[Path], Iterable[Path]]) -> list[Path]:
     found = [first]
-    for path in found:  # It grows meanwhile.
+    for path in found:  # The loop also visits what it appends.
         found.extend(other for other in neighbours(path) if other not in found)
     return found
 

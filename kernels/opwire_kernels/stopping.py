@@ -13,13 +13,13 @@ def stoppable(
 ) -> Iterator[None]:
     """Calls `raise_if_unwanted` before each line of the chosen frames, on this thread.
 
-    Libraries are left out of those frames, because an exception could leave them half way.
+    Frames of libraries should not be chosen: an exception could leave their state half changed.
     """
 
     def trace(frame: FrameType, event: str, argument: Any) -> Any:
         if raise_if_unwanted and (event != "call" or may_stop_in(frame)):
             raise_if_unwanted()
-            return sys.gettrace()  # This function. Its name would make a cycle that holds the job.
+            return sys.gettrace()  # Not `trace`: that reference cycle would keep the job alive.
         return None
 
     earlier = sys.gettrace()

@@ -56,7 +56,7 @@ class TensorSpec:
     dtype: DType
 
     def __init__(self, shape: int | Sequence[int], dtype: DTypeLike) -> None:
-        fields = vars(self)  # It is frozen.
+        fields = vars(self)  # A frozen dataclass refuses plain assignment.
         fields["shape"] = (shape,) if isinstance(shape, int) else tuple(shape)
         fields["dtype"] = np.dtype(dtype)
 
@@ -93,7 +93,7 @@ class UpTo:
 
 
 def spec(shape: int | Shape, dtype: DTypeLike) -> TensorSpec:
-    return TensorSpec((shape,) if isinstance(shape, int) else shape, np.dtype(dtype))
+    return TensorSpec(shape, dtype)
 
 
 @functools.cache

@@ -90,7 +90,7 @@ def _run(
 def _check_temporaries(
     cpu: Device[Any], problem: PluginProblem, arrays: Sequence[Array | None]
 ) -> None:
-    """A second run, since the first may have imported modules or loaded a model.
+    """Measures a second run, since the first may have imported modules or loaded a model.
 
     A GPU needs no such check: it refuses the allocation that would go over.
     """

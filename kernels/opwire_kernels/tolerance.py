@@ -11,7 +11,7 @@ from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, a
 class Tolerance:
     """Allows `absolute + relative * (|expected| + rms(expected))`; both zero means equal bits.
 
-    The rms term is for sums that cancel, whose error follows the size of their terms.
+    The rms term allows for sums whose terms cancel: the result is then small, but its error is not.
     """
 
     relative: float = 0.0
@@ -44,7 +44,7 @@ class Tolerance:
 
 EXACT = Tolerance()
 OFF_BY_ONE = Tolerance(absolute=1)
-# A sum taken in any order, then narrowed once to the dtype.
+# For a sum that is added up in any order, and then rounded once to the dtype.
 FLOAT_SUM = {
     FLOAT64: Tolerance(1e-13),
     FLOAT32: Tolerance(1e-5),

@@ -1,11 +1,11 @@
-"""How a filter slides over an image. Both convolutions size their results here."""
+"""How a filter slides over an image. A tap is one of the filter's height x width places."""
 
 from dataclasses import dataclass
 
 from opwire_kernels.checks import Pair, PairLike, pair
 from opwire_kernels.errors import RejectedError
 
-# Keeps every position that a kernel computes far inside 64 bits.
+# The largest stride, padding or dilation. With it, no position in a kernel overflows 64 bits.
 MAX_STEP = 2**31 - 1
 
 

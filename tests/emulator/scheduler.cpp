@@ -91,7 +91,7 @@ void resume_thread(int number) {
   start_fiber();
 }
 
-// Lets a group go on if it waits in `state`. Fails if only a part of it does.
+// Releases a group of threads if all wait in `state`. Fails if only some do.
 bool release(Thread* first, Thread* last, State state, const char* divergence) {
   const Thread* waiting = std::find_if(first, last, [&](Thread& t) { return t.state == state; });
   if (waiting == last) return false;

@@ -15,7 +15,7 @@ RAMP = np.arange(TILE, dtype=np.float32)
 
 @pytest.fixture
 def gpu():
-    """One for each test, since a fault ends it."""
+    """A new device for each test, since a fault ends its process."""
     device = EmulatedGpu()
     yield device
     device.close()

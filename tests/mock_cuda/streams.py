@@ -1,4 +1,4 @@
-"""Streams that put off their work until the host waits for it, and then run it unkindly.
+"""Streams that put off their work until the host waits for it, so that a missing wait shows.
 
 A real device may run different streams in any order that their events allow. These have the two
 extremes. By default only what the awaited event needs is run, so work that should have been waited

@@ -90,7 +90,7 @@ class CountingGpu(SassGpu):
 def measure(row, dtype, sample):
     """The cost of a call on tensors that are on the device, when it is made for the second time."""
     arguments = row.arguments(np.dtype(dtype))
-    gpu = CountingGpu(sample=0)  # The first call only has to leave its tables behind.
+    gpu = CountingGpu(sample=0)  # The first call only fills the cache of tables.
     engine = Engine(gpu)
     plan = engine.plan_arrays(row.operator, arguments, Options())
     arrays, _ = plan.operator.split(arguments)

@@ -129,7 +129,7 @@ def _records(section):
     while position < section.size:
         form, kind, size = struct.unpack_from("<BBH", section.data, position)
         position += 4
-        if form == 4:  # The other forms hold their value where this one has its size.
+        if form == 4:  # Only this form has a size and a body. The others hold a short value.
             records[kind].append(section.data[position : position + size])
             position += size
     return records

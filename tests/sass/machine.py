@@ -92,7 +92,7 @@ class Machine:
         return everyone
 
     def _run_together(self, threads, place):
-        """Until the threads part, wait, end, or catch up with others. Returns where they go."""
+        """Runs until the threads diverge, wait, end or meet others. Returns where they go next."""
         others = min(self._ready, default=_NOWHERE)
         while True:
             moves = self._run_to_branch(threads, place, others)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 class Arrays(NamedTuple):
     module: Any  # numpy or cupy
-    # From a tensor to an array with its elements, through which the tensor cannot be changed.
+    # Gives a tensor's elements as an array. Writing to that array cannot change the tensor.
     borrow: Callable[[Any], Any]
-    # From an array of `module`, or of NumPy, to a new tensor with a copy of its elements.
+    # Copies an array of `module`, or of NumPy, into a new tensor.
     store: Callable[[Any], Any]

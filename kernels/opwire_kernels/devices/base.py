@@ -17,7 +17,7 @@ from opwire_kernels.tensors import Array, Shaped, TensorSpec
 
 Tensor = TypeVar("Tensor", bound=Shaped)
 
-# Raises what an operator found wrong with its data. It waits for the operator, if need be.
+# Waits for an operator, and raises if it found bad data, such as an index out of range.
 Check: TypeAlias = Callable[[], None]
 
 
@@ -31,7 +31,7 @@ class Run(Protocol):
 
 
 class Device(ABC, Generic[Tensor]):
-    """Does its work in the order given, though perhaps later. The defaults here do it at once.
+    """Runs work in order, but may queue it and return early. The defaults here never queue.
 
     Memory is released when the last reference to its tensor goes, which may be while work on it
     is still queued. Any thread may allocate and copy. Only one at a time may be inside `running`,
@@ -44,7 +44,7 @@ class Device(ABC, Generic[Tensor]):
     memory: int  # Bytes that this process could use.
     threads: int = 1
     compute_capability: int = 0
-    turn: Turn | None = None  # What newly queued work belongs to, if it is being measured.
+    turn: Turn | None = None  # The turn that new work is timed under, if any.
 
     # A GPU hands out memory in pages, so tensors take more than their bytes. Whatever fits
     # `capacity`, counted by `footprint` and `pages`, can be allocated.
@@ -88,26 +88,26 @@ class Device(ABC, Generic[Tensor]):
         """Waits for bytes of a tensor. They may be a view of it."""
 
     def read_later(self, tensor: Tensor) -> Callable[[], memoryview]:
-        """Queues the reading of a small tensor. The result waits for its bytes."""
+        """Starts to read a small tensor. Returns a function that waits for its bytes."""
         data = self.read(tensor, 0, TensorSpec.of(tensor).nbytes)
         return lambda: data
 
     def upload(self, tensor: Tensor) -> Callable[[int, memoryview], None]:
-        """`write` for the chunks of a new tensor, which may travel while other work runs."""
+        """Returns a `write` for a new tensor, whose copies may overlap with other work."""
         return functools.partial(self.write, tensor)
 
     def download(self, tensors: Sequence[Tensor], chunk_bytes: int) -> Iterator[memoryview]:
-        """The chunks of tensors that later work leaves alone. They may travel while it runs."""
+        """Reads tensors in chunks while later work runs, which must not change them."""
         return (self.read(*chunk) for chunk in chunks_of(tensors, chunk_bytes))
 
     @abstractmethod
     def running(
         self, target: Target, checkpoint: Callable[[], None], pace: Pace | None = None
     ) -> AbstractContextManager[Run]:
-        """Brackets the queueing of one operator."""
+        """The context in which one operator queues its work."""
 
     def arrays(self, limit: int) -> AbstractContextManager[Arrays]:
-        """Brackets a plug-in's function, on any thread. Its arrays should fit `limit` bytes."""
+        """The context for a plug-in's function, on any thread. Its arrays should fit `limit`."""
         return nullcontext(Arrays(np, self._read_only, self.from_host))
 
     def _read_only(self, tensor: Tensor) -> Array:

@@ -1,4 +1,4 @@
-"""Cuts a batch of matrix products into blocks that are each short, on either device."""
+"""Cuts a batch of matrix products into quick blocks, so that other calls can run in between."""
 
 import functools
 import math
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from opwire_kernels.tensors import ceil_div, round_up
 
-_WORK_TO_MOVE = 32  # One element of an operand or of the result. Thin products do little else.
+_WORK_TO_MOVE = 32  # For each element read or written. This dominates thin products.
 _WORK_TO_START = 1024  # One product of a batch.
 _ALIGNMENT = 8  # Blocks start where wide loads can.
 MOST_DEPTH = 1 << 17  # One thread of a GPU may have to add all the terms of a sum.
@@ -42,7 +42,7 @@ def blocks(
 ) -> Iterator[tuple[slice, slice, slice, slice]]:
     """The range of each size in each block. The blocks of one sum come in a row, in order."""
     step = largest_block(whole, most_cost, whole_sums=whole_sums)
-    if step == whole:  # As nearly always, and then Python's time matters.
+    if step == whole:  # The usual case, kept cheap in Python.
         yield slice(0, whole.batch), slice(0, whole.m), slice(0, whole.n), slice(0, whole.k)
         return
     for batch in _ranges(whole.batch, step.batch):

@@ -42,7 +42,7 @@ def _groups(cgroup: Path, controller: str) -> list[Path]:
         if not controllers or controller in controllers.split(","):
             tree = cgroup / controller if controllers else cgroup
             names = [] if ".." in Path(path).parts else list(Path(path).parts[1:])
-            # A container may be told its path on the host, while its tree starts further down.
+            # In a container the path may be the host's, of which only the tail is mounted.
             while names and not os.path.isdir(tree.joinpath(*names)):  # noqa: PTH112 - never raises
                 del names[0]
             groups += [tree.joinpath(*names[: depth + 1]) for depth in range(len(names))]

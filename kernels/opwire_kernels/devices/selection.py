@@ -42,7 +42,7 @@ def _open_cuda(index: int) -> Device[Any]:
 
 
 def _how_to_get_cupy() -> str:
-    """CuPy's builds share their files. Adding or removing a second one can break the first."""
+    """CuPy's builds install the same files, so a broken one must be removed first."""
     advice = "install opwire[cuda12] or opwire[cuda13]"
     builds = [
         name

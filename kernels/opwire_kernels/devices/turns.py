@@ -1,7 +1,7 @@
 """Measures queued work, and learns from that how long the next will take.
 
-A GPU does its work after the host has moved on. So the host has to guess how much it has queued,
-and hears later what that really took.
+A GPU runs work some time after the host has queued it. So the host estimates how long the queued
+work will take, and corrects its estimates when the measured time arrives.
 """
 
 import functools
@@ -9,11 +9,11 @@ import time
 from collections.abc import Hashable
 from typing import Any, Protocol
 
-# How long an operator may hold the device before it offers it to others.
+# A slice: how long an operator may hold the device before it lets other calls run.
 SLICE_SECONDS = 0.02
 
-WORK_PER_BYTE = 6  # A small card does about so many multiply-adds while it moves a byte.
-# One measurement moves a guess at most so far, since it may include a stall of the host.
+WORK_PER_BYTE = 6  # Multiply-adds that a small GPU does in the time it moves one byte.
+# One measurement changes an estimate by at most these factors, since the host may have stalled.
 _MOST_SPEED_UP, _MOST_SLOW_DOWN = 4, 16
 _LEAST_COST = 1 / 1024
 
@@ -41,7 +41,7 @@ class HostMark:
 
 
 class Pace:
-    """What a unit of one plan's work costs on this device, where a small card's usual is 1.
+    """The measured cost of one plan's work on this device. 1 is a small GPU's usual speed.
 
     Each plan has its own, because shapes differ a thousandfold in how well they use a GPU.
     """
@@ -49,7 +49,7 @@ class Pace:
     def __init__(self, work: int = 1, moved_bytes: int = 0) -> None:
         self.work = max(work, 1)
         self.cost = 1 + WORK_PER_BYTE * moved_bytes / self.work
-        # A CPU learns this instead: for each loop, how many items made a good piece last time.
+        # Used on a CPU instead of `cost`: how many items of each loop to run in one piece.
         self.piece_lengths: dict[Hashable, int] = {}
 
     @functools.cached_property
@@ -66,8 +66,8 @@ class Turn:
     def __init__(self) -> None:
         self.start: Mark | None = None
         self.end: Mark | None = None
-        self.download: Mark | None = None  # After the copies of results that it started.
-        # Start and end of what its caller did on another thread, since its turn before this one.
+        self.download: Mark | None = None  # The end of the result copies that it started.
+        # Start and end of the caller's work on another thread since its previous turn.
         self.errand: tuple[Mark, Mark] | None = None
         self.expected_seconds = 0.0
         self._costs: dict[Pace, float] = {}  # What the expectation was based on.

@@ -9,7 +9,6 @@ from opwire_kernels.algorithms import Options
 from opwire_kernels.devices.cpu import device as cpu_device
 from opwire_kernels.devices.cuda.gpu import GpuRun
 from opwire_kernels.engine import Engine
-from opwire_kernels.ops.batch_conv import cpu as cpu_algorithms
 from opwire_kernels.ops.batch_conv.cpu import tiling
 from opwire_kernels.ops.batch_conv.cuda import direct
 from opwire_kernels.tensors import FLOAT32, INT8, spec
@@ -40,7 +39,6 @@ def pauses_of_each_algorithm(backend, call, **options):
 def eager_cpu(cpu, monkeypatch):
     """Pauses wherever it can, so that the count of pauses does not depend on the clock."""
     monkeypatch.setattr(cpu_device, "SLICE_SECONDS", -1)
-    monkeypatch.setattr(cpu_algorithms, "_ROUND_SECONDS", -1)
     monkeypatch.setattr(cpu.device, "threads", 1)
     yield cpu
     cpu.device.check_guards()
@@ -84,7 +82,7 @@ def test_a_cpu_pauses_often_enough_for_denormals(eager_cpu, image, filters, filt
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_threads_resume_their_own_sums(cpu, monkeypatch, kind):
-    monkeypatch.setattr(cpu_algorithms, "_ROUND_SECONDS", -1)
+    monkeypatch.setattr(cpu_device, "SLICE_SECONDS", -1)
     monkeypatch.setattr(tiling, "_PART_COST", 2**17)
     call = arguments(kind, (5, 24, 40, 9), 4, (37, 3), stride=(1, 2), padding=1, z=True)
     cpu.check(OPERATOR, **call)

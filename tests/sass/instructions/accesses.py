@@ -13,7 +13,7 @@ from tests.sass.threads import WARP
 
 _SIZES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
 _WIDTHS = " ".join(_SIZES)
-# E is a 64-bit address. The others speak to caches, or order accesses.
+# E is a 64-bit address. The others are hints for caches, or order accesses.
 _HINTS = "E CONSTANT EF EL EU LU NA LTC64B LTC128B LTC256B STRONG SM CTA GPU SYS"
 
 _UPDATES = {
@@ -216,7 +216,7 @@ def commit_copies(threads, modifiers):
 
 @instruction("DEPBAR", "LE")
 def wait_for_copies(threads, modifiers, scoreboard, groups_left):
-    """Lands all but the newest groups."""
+    """Completes the copies of all but the newest groups."""
     if scoreboard != "SB0":  # The others wait for instructions that finish at once here.
         return
     shared = threads.machine.shared_memory

@@ -29,7 +29,8 @@ class Move(NamedTuple):
 
 
 @instruction("NOP YIELD ERRBAR CGAERRBAR")
-@instruction("BSSY BSYNC BREAK")  # They bring a warp together again, as the order of places does.
+# They rejoin a warp's threads, which our order of running does anyway.
+@instruction("BSSY BSYNC BREAK")
 @instruction("MEMBAR", "SC ALL CTA GPU SYS")
 @instruction("CCTL", "E IVALL PF1 PF2")
 def do_nothing(threads, modifiers, *operands):

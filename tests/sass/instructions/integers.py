@@ -54,7 +54,7 @@ def select_integer(threads, modifiers, target, a, b, condition):
 
 
 def _terms(bits, sign):
-    """What an adder sees. It subtracts by adding the inverse and one, and both may carry."""
+    """An operand as the adder gets it: -x is ~x + 1, and both additions may carry."""
     if not sign:
         return [bits]
     return [~bits, _ONE] if sign == "-" else [~bits]

@@ -42,7 +42,7 @@ def sum_and_error(a, b):
 
 
 def sticky_sum(a, b):
-    """A sum of doubles that is odd where it is inexact, so rounding it to fewer bits is right."""
+    """A sum whose last bit is set if it is inexact, so that a second rounding stays correct."""
     total, error = sum_and_error(a, b)
     inexact_and_even = (np.abs(error) > 0) & (total.view(U64) & 1 == 0)
     return np.where(inexact_and_even, np.nextafter(total, np.copysign(np.inf, error)), total)

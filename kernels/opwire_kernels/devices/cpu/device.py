@@ -26,17 +26,17 @@ Task: TypeAlias = Callable[[int, int, int], object]
 # A generator that yields wherever its work can pause.
 Steps: TypeAlias = Iterator[None]
 
-SMALL_BYTES = 1 << 20  # Filled or copied before another thread could wake.
+SMALL_BYTES = 1 << 20  # Up to this size, one thread fills or copies sooner than several.
 
 _CACHE_LINE = 64
-_MIN_ALIGNED_BYTES = 64 << 10  # Smaller tensors gain less from a whole line than aligning costs.
+_MIN_ALIGNED_BYTES = 64 << 10  # For smaller tensors, aligning costs more than it gains.
 _MIN_THREADED_WORK = 1 << 17  # Below this, waking a thread costs more than it saves.
 _MAX_PIECE_WORK = 1 << 23
 _PIECES_PER_THREAD = 2
-# Far less than a slice, since denormal values can make the next piece a hundred times as dear.
+# The time to aim for in one call of a task (a piece). Denormals can make one 100 times as slow.
 _PIECE_SECONDS = 0.0005
 _MOST_GROWTH = 8  # From one piece to the next.
-_REMEMBERED_LOOPS = 32  # Of one plan.
+_REMEMBERED_LOOPS = 32  # Loops of one plan whose piece length is remembered.
 _NO_LIMIT = contextlib.nullcontext()
 
 
@@ -83,7 +83,7 @@ class CpuDevice(Device[Array]):
 
 
 class CpuRun:
-    checks = ()  # Its kernels raise at once.
+    checks = ()  # CPU kernels raise at once, so nothing is left to check later.
 
     def __init__(
         self,
@@ -111,11 +111,11 @@ class CpuRun:
     def parallel(
         self, task: Task, items: int, work: int, *, workers: int | None = None, blas: bool = False
     ) -> None:
-        """Spreads `items`, which cost `work` in all, over the threads or the first `workers`.
+        """Runs `items`, which cost `work` in all, on at most `workers` threads (default: all).
 
-        The device is offered to other calls between pieces, whose lengths follow the clock. So an
-        item should be short, items should cost about the same, and results must not depend on
-        where a piece ends. With `blas`, NumPy's matrix products stay on the thread that calls them.
+        Items run in pieces whose length adapts to the measured time, and other calls may run in
+        between. So items should be short and cost about the same, and results must not depend on
+        where a piece ends. `blas` stops NumPy's matrix products from starting threads of their own.
         """
         workers = self._count_workers(items, work, workers)
         spread = workers * _PIECES_PER_THREAD if workers > 1 else 1
@@ -143,7 +143,7 @@ class CpuRun:
         self._finish(_Lanes(task, items, workers), workers, blas=blas)
 
     def pause_if_due(self) -> None:
-        """Offers the device to other calls, if this one has had its slice. Not for tasks."""
+        """Lets other calls run if this one's time slice is over. A task must not call it."""
         if time.monotonic() > self._slice_end:
             self._checkpoint()
             self._slice_end = time.monotonic() + SLICE_SECONDS
@@ -211,7 +211,7 @@ class _Pieces:
 
 
 class _Lanes:
-    """A generator for each worker number, which takes one item after another."""
+    """The work of `stepwise`: a generator for each worker, which can pause in mid-item."""
 
     def __init__(self, task: Callable[[int, int], Steps], items: int, workers: int) -> None:
         untaken = iter(range(items))

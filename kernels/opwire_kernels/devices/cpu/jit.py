@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import llvmlite
 import numba
 import numpy as np
+from numba import extending
 from numba.core import compiler, serialize
 
 from opwire_kernels import caches
@@ -21,9 +22,12 @@ _REORDER = {"reassoc", "contract", "nsz"}
 
 KERNELS: list[Any] = []
 
+# numba's own decorator, with a type that mypy can follow.
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
+
 
 class _KernelCache:
-    """Takes the place of numba's cache, which sees changes only in a kernel's own file."""
+    """Replaces numba's cache, which misses changes in the files that a kernel imports."""
 
     cache_path = None  # numba's statistics ask for it.
 
@@ -43,7 +47,7 @@ class _KernelCache:
         return compiler.CompileResult._rebuild(context, *pickle.loads(content))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        if not compiled.library.has_dynamic_globals:  # Those are addresses in this process.
+        if not compiled.library.has_dynamic_globals:  # Addresses that no other process can use.
             content = serialize.dumps(compiled._reduce())
             caches.save(self._identity(signature, compiled.codegen), content)
 
@@ -73,8 +77,8 @@ def summing_kernel(function: _Function) -> _Function:
 def helper(function: _Function) -> _Function:
     """Compiles a function that only kernels call, inlined.
 
-    It takes the float rules of its first caller, so one whose rounding matters must not also serve
-    a `summing_kernel`.
+    It inherits the float rules of the first kernel that calls it. So a helper whose rounding
+    matters must not also be called from a `summing_kernel`.
     """
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # They are slow to compile.
     return cast(_Function, numba.njit(forceinline=True, error_model="numpy", **wrappers)(function))

@@ -1,8 +1,8 @@
 """Matrix products on the CPU, in steps that are short whatever the values are.
 
-A processor may take 200 times as long over denormal numbers. Blocks that are small enough for those
-would slow every other call, so a look at the operands decides between two sizes. The clock cannot
-decide, since the size of the blocks changes how sums are rounded.
+Denormal numbers can make a product 200 times as slow. So the operands are scanned first: blocks are
+small if denormals could arise, and large (which is faster) otherwise. Measured time must not choose
+the size, since the size changes how sums are rounded.
 """
 
 import math
@@ -19,8 +19,7 @@ _SMALL_BLOCK, _LARGE_BLOCK = 1 << 23, 1 << 29
 _VECTOR_BLOCK = 1 << 26  # A matrix times a vector: fewer multiply-adds than in a small block.
 _SCANNED_AT_ONCE = 1 << 22
 _LEAST_NORMAL = 2.0**-126
-# Every bit of a product that is at least this large lies above _LEAST_NORMAL, so no sum of such
-# products is denormal either.
+# Even the lowest bit of a product this large is above _LEAST_NORMAL, so sums cannot be denormal.
 _LEAST_SAFE_PRODUCT = 2.0**-78
 
 
@@ -32,7 +31,7 @@ class Operand:
         self._least: float | None = None
 
     def least(self) -> Generator[None, None, float]:
-        """The least magnitude but 0. It is found once, so the values must not change."""
+        """The least magnitude other than 0. It is cached, so the values must not change."""
         if self._least is None:
             bits, least = self.matrices.ravel("K").view(np.uint32), math.inf
             for first in range(0, bits.size, _SCANNED_AT_ONCE):
@@ -46,7 +45,7 @@ class Operand:
 def _least_magnitude(bits: Array) -> float:
     """Without their signs, the bits of floats order as their magnitudes do."""
     below = np.uint32(0x7F7FFFFF)  # The bits of infinity, less one.
-    for i in range(bits.size):  # Taking one away makes 0 the largest.
+    for i in range(bits.size):  # Subtracting 1 wraps 0 round, so zeros never win.
         below = min(below, np.uint32(np.uint32(bits[i] & 0x7FFFFFFF) - np.uint32(1)))
     return float(np.uint32(below + 1).view(np.float32))
 
@@ -56,7 +55,7 @@ def multiply(a: Operand, b: Operand, out: Array) -> Steps:
     whole, most_cost = Sizes(*out.shape, a.matrices.shape[2]), _SMALL_BLOCK  # type: ignore[call-arg]
     if whole.batch == 1 and 1 in (whole.m, whole.n):
         most_cost = _VECTOR_BLOCK
-    # A thin product mostly moves its operands, so a look at them would cost more than it saves.
+    # A thin product mostly moves its operands, so scanning them would cost more than it saves.
     elif out.dtype == FLOAT32 and whole.cost > most_cost and not whole.is_thin:
         least_a = yield from a.least()
         least_b = yield from b.least()

@@ -35,7 +35,7 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   __device__ __forceinline__ const T& operator[](int i) const { return elements[i]; }
 };
 
-// The compiler splits a copy of small elements, but not one of its own vector types.
+// A built-in type of BYTES bytes, which moves in one access. A copy of an array would be split up.
 template <int BYTES>
 struct MachineWord {
   using type = uint4;
@@ -120,7 +120,7 @@ struct Divisor {
     return i64((__umul64hi(u64(number), multiplier) + u64(number)) >> int(shift));
   }
 
-  // Returns the remainder, and leaves the quotient in `number`: one coordinate off a flat index.
+  // Divides `number` in place and returns the remainder. Repeated, it splits a flat index by axis.
   __device__ __forceinline__ i64 peel(i64& number) const {
     const i64 whole = quotient(number);
     const i64 remainder = number - whole * value;

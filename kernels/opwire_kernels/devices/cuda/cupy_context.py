@@ -1,4 +1,4 @@
-"""The bracket around every call into CUDA."""
+"""The context manager that every call into CUDA runs in."""
 
 from collections.abc import Callable
 from types import TracebackType
@@ -15,7 +15,7 @@ _CUBLAS_ALLOC_FAILED = 3
 
 
 class Context:
-    """Entering readies the calling thread. Leaving translates what CUDA has raised."""
+    """Selects the GPU for the calling thread, and turns CUDA's errors into ours."""
 
     def __init__(self, index: int, release_idle_memory: Callable[[], None]) -> None:
         self._index = index
@@ -44,12 +44,12 @@ class Context:
             return
         _raise_if_broken()
         if out_of_memory:
-            self._release_idle_memory()  # The driver and cuBLAS cannot take from our cache.
+            self._release_idle_memory()  # The driver and cuBLAS cannot use our cached blocks.
             raise OutOfMemoryError(str(error)) from error
 
 
 def _raise_if_broken() -> None:
-    """An error that has corrupted the context comes back from every later call."""
+    """Finds out whether an error was fatal: if so, every later CUDA call fails too."""
     try:
         runtime.deviceSynchronize()
     except runtime.CUDARuntimeError as error:

@@ -39,10 +39,10 @@ MIN_COMPUTE_CAPABILITY = 75
 
 _SMALL_RING_BYTES = 8 << 20
 _CHUNK_RING_BYTES = 32 << 20
-# Not given to tensors. It is for kernels' code, cuBLAS, cached tables, and the unused parts of
-# pages that hold small tensors of running calls. A small card keeps a sixteenth instead.
+# Memory kept back from tensors: for kernels' code, cuBLAS, cached tables and partly used pages.
+# A small GPU keeps back a sixteenth of its memory instead.
 _RESERVED_BYTES = 1 << 30
-_CACHE_SLACK_BYTES = 256 << 20  # Blocks are rounded up, so a cache of just the limit would thrash.
+_CACHE_SLACK_BYTES = 256 << 20  # Lets the cache exceed its limit, since blocks are rounded up.
 # CuPy does not name this one. It keeps the partial sums of 16-bit products in float32.
 _CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 _CUDA_TYPES = {

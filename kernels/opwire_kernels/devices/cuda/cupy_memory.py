@@ -22,7 +22,7 @@ _SMALLEST_BLOCK = 512
 # Large blocks come in few sizes, so that the cache can hold some of each when shapes vary.
 _SIZES_PER_DOUBLING = 4
 _MOST_ROUNDING = 512 << 20
-# Freeing waits for the whole device, so a full cache makes room for more than one block.
+# A full cache shrinks to this share of its limit. Freeing stalls the GPU, so it is done in bulk.
 _FULL_CACHE_KEEPS = 3 / 4
 
 
@@ -36,7 +36,7 @@ def block_size(nbytes: int) -> int:
 
 
 class Blocks:
-    """Any thread may call it, inside the `Context`."""
+    """Allocates and caches blocks of device memory. Any thread may use it, inside `Context`."""
 
     def __init__(self, cache_limit: float) -> None:
         self.lock = threading.RLock()
@@ -45,7 +45,7 @@ class Blocks:
         self._sizes: dict[int, int] = {}  # Of all that we have from the driver, by address.
         self._held = 0
         self._dropped: list[int] = []
-        # The pools only note what they let go of. Queued work may still use it.
+        # A block that a pool drops is only listed here, since queued work may still be using it.
         dropped = self._dropped
         self._driver = memory.PythonFunctionAllocator(
             self._take_from_driver, lambda address, device: dropped.append(address)

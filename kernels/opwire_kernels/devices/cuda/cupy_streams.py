@@ -57,7 +57,7 @@ class Event:
         self._passed = False
 
     def __del__(self) -> None:
-        # Safe while a stream still follows it: a wait refers to the recording that it was given.
+        # Reuse is safe: a stream that waits for this event is not affected by a later recording.
         self._spares.append(self.handle)
 
     def has_passed(self) -> bool:

@@ -1,7 +1,7 @@
 """Copies between the host and the device, through rings of pinned memory.
 
-A copy is queued, not waited for, only if its host side is pinned. Each copy takes the next stretch
-of a ring, and the host waits only when that stretch is still in use from the lap before.
+CUDA copies in the background only to or from pinned memory. Each copy takes the next stretch of a
+ring buffer, and the host waits only if an earlier copy is still using that stretch.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _User = TypeVar("_User")
 
 
 class _Ring(ABC, Generic[_User]):
-    """Positions count bytes and only grow; a position's place is its remainder by the size."""
+    """A ring buffer. A position counts all bytes so far; `position % size` is where it lies."""
 
     def __init__(self, stream: Stream, size: int) -> None:
         self.stream = stream
@@ -117,7 +117,7 @@ class Receiver(_Ring["weakref.ref[Parcel]"]):
 
     def __init__(self, stream: Stream, size: int) -> None:
         super().__init__(stream, size)
-        self.sharers: weakref.WeakSet[Download] = weakref.WeakSet()  # Long and unfinished.
+        self.sharers: weakref.WeakSet[Download] = weakref.WeakSet()  # The long downloads under way.
 
     @property
     def share(self) -> int:
@@ -139,7 +139,7 @@ class Receiver(_Ring["weakref.ref[Parcel]"]):
         return parcel
 
     def fetch_ahead(self, pieces: collections.deque[Piece]) -> list[Parcel]:
-        """Takes as many of the first pieces as fit the ring and a share. They need one wait."""
+        """Starts to copy as many pieces as fit the ring and `share`. One event covers them all."""
         parcels = []
         with self._lock:
             allowed = self.share
@@ -169,7 +169,7 @@ class Receiver(_Ring["weakref.ref[Parcel]"]):
         return parcel
 
     def _is_done(self, user: weakref.ref[Parcel]) -> bool:
-        # A copy that nobody wants may still be queued, but the stream runs the next one after it.
+        # An abandoned copy may still be queued. That is safe: the stream runs copies in order.
         parcel = user()
         return parcel is None or parcel.stretch is None
 
@@ -181,8 +181,8 @@ class Receiver(_Ring["weakref.ref[Parcel]"]):
 class Download(Iterator[memoryview]):
     """Reads ahead of its consumer, in batches. Make it inside the `Context`; that never waits.
 
-    Long downloads share the ring equally. A batch that is in another's way moves to ordinary host
-    memory, so a slow reader holds one batch there, and nothing is copied from the device twice.
+    Long downloads share the ring equally. When one needs room, unread bytes of others move from the
+    ring to ordinary host memory. So a slow reader blocks nobody, and nothing is fetched twice.
     """
 
     def __init__(

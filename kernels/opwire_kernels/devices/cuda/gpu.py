@@ -28,8 +28,8 @@ MAX_CACHED_BYTES = 1 << 20  # In the tables of one key of `GpuRun.cached`.
 
 _CACHE_BYTES = 32 << 20
 _CACHE_ENTRIES = 256
-_PIECE_BYTES = 512 << 20  # Of one fill or copy: a small card takes 2 to 4 ms.
-_LAUNCHES_PER_SLICE = 4  # So that a turn, which ends after a launch, overruns by little.
+_PIECE_BYTES = 512 << 20  # The most for one fill or copy: 2 to 4 ms on a small GPU.
+_LAUNCHES_PER_SLICE = 4  # A turn can end only between launches, so each is a part of a slice.
 _MOST_LAUNCHES_PER_SLICE_WORK = 1024  # Smaller launches would cost more than their work.
 _MOST_LAUNCHES_PER_CHECKPOINT = 64  # However little they do, each takes the host some microseconds.
 _LAUNCHES_PER_STEP = 8  # About.
@@ -181,7 +181,7 @@ class GpuRun:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if not self._accounted:  # An operator that is never cut leaves this to us.
+        if not self._accounted:  # The operator never called `account`, so count all its work here.
             self._expect(self._pace.work)
 
     def launch(
@@ -197,7 +197,7 @@ class GpuRun:
         self._launches_since_checkpoint += 1
 
     def launch_over(self, kernel: Kernel, threads: int, *arguments: Any) -> None:
-        """At least `threads` threads, in blocks of BLOCK along x, which no tensor can outgrow."""
+        """Launches at least `threads` threads, in a one-dimensional grid of BLOCK-sized blocks."""
         self.launch(kernel, ceil_div(threads, BLOCK), BLOCK, *arguments)
 
     def launch_in_slices(
@@ -209,7 +209,7 @@ class GpuRun:
         *arguments: Any,
         shared: int = 0,
     ) -> None:
-        """The kernel's first parameter is the number of its slice's first block."""
+        """Splits a grid into short launches. Each gets its first block's number as argument 0."""
         first = 0
         while first < blocks:
             count = min(max(1, self._launch_work // block_work), blocks - first)
@@ -222,7 +222,7 @@ class GpuRun:
     ) -> tuple[GpuTensor, ...]:
         """Small tables that depend on `key` alone. `make(*tables)` queues what fills them.
 
-        They are the device's, and not workspace, so they may take MAX_CACHED_BYTES at most.
+        They belong to the device and are not charged to the call, so MAX_CACHED_BYTES is the limit.
         """
         tables = self._gpu.tables.get(key)
         if tables is None:
@@ -265,7 +265,7 @@ class GpuRun:
                 self.account(moved)
 
     def check_later(self, report: GpuTensor, judge: Callable[[Array], None]) -> None:
-        """For faults in the data. `judge` gets the small tensor once it is there, and may raise."""
+        """Reports bad data: `judge` is later given `report` as an array, and may raise."""
         read, dtype = self._gpu.read_later(report), report.dtype
         self.checks.append(lambda: judge(np.frombuffer(read(), dtype)))
 
@@ -288,7 +288,7 @@ class GpuRun:
 
     @contextlib.contextmanager
     def moving(self) -> Iterator[None]:
-        """For a step that only moves bytes: they are its work, and have a pace of their own."""
+        """Inside it, work is counted in bytes moved, and timed apart from arithmetic."""
         pace, self._pace = self._pace, self._pace.of_moving
         try:
             yield
@@ -296,7 +296,7 @@ class GpuRun:
             self._pace = pace
 
     def _pieces(self, *tensors: GpuTensor) -> Iterator[tuple[GpuTensor, ...]]:
-        """Cuts tensors of one size alike, and accounts for moving each piece of a large one."""
+        """Cuts equally large tensors into matching pieces, so that other calls can run between."""
         total = tensors[0].nbytes
         if total <= _PIECE_BYTES:
             yield tensors

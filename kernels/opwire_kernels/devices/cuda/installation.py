@@ -72,7 +72,7 @@ def check(index: int) -> None:
 
 
 def _check_driver(version: int) -> None:
-    """CUDA has one error for both cases: "driver version is insufficient"."""
+    """Tells a missing driver from an old one. CUDA gives the same error for both."""
     if not version:
         raise DeviceUnavailableError(
             "no NVIDIA driver was found (libcuda.so.1). Install one, so that `nvidia-smi` lists "

@@ -70,7 +70,7 @@ class Kernel:
 
 
 class Launch(NamedTuple):
-    """All of a launch but its tensors. Cache one that has structs, which are slow to build.
+    """A launch without its tensors. Worth caching if it has structs, which are slow to build.
 
     The kernel's parameters are the number of its slice's first block, the tensors, and `arguments`.
     """
@@ -89,7 +89,7 @@ class Launch(NamedTuple):
 
 def by_value(value: Any) -> Any:
     """A kernel argument in NumPy's terms. Python's int is `i64`, and its float is `float`."""
-    if not isinstance(value, _PYTHON_VALUES):  # Most are not, and every launch asks.
+    if not isinstance(value, _PYTHON_VALUES):  # The common case comes first, for speed.
         return value
     if isinstance(value, bool):
         return np.bool_(value)

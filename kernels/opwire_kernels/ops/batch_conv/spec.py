@@ -22,12 +22,12 @@ ACTIVATIONS = ("identity", "relu", "h_swish", "sigmoid", "silu")
 
 _SUM_DTYPES = {INT8: INT32, FLOAT32: FLOAT32}
 _NORMAL = np.finfo(np.float32)
-# Finding what a tap reads costs as much as reading so many pixels, however few it then reads.
+# Each tap has a fixed cost, so `work` counts at least this many pixels for it.
 _LEAST_PIXELS_PER_TAP = 32
 
 
 class Scales(NamedTuple):
-    """What one unit is worth: of an integer sum, of `z`, and of the result."""
+    """The real value of 1 in an integer sum, in `z`, and in the result."""
 
     sum: np.float32  # The largest, if each channel has its own.
     z: np.float32
@@ -89,7 +89,7 @@ class BatchConv(Problem):
         return self.in_channels * self.window.taps
 
     def walk(self, axis: int) -> Walk:
-        """A flipped filter is one that walks the image backwards from its far end."""
+        """With `flip`, the taps start at the far end of the window and step backwards."""
         window = self.window
         origin, step = -window.padding[axis], window.dilation[axis]
         if self.flip:

@@ -30,7 +30,7 @@ def _round_floats(x: Array, dtype: DType) -> Array:
     limits = np.iinfo(dtype)
     whole: Array = np.rint(x)
     whole[np.isnan(whole)] = 0
-    # The float may lack the highest integer, but it has the next one, which is a power of two.
+    # The float type may not hold limits.max exactly, but it holds limits.max + 1, a power of two.
     too_high = whole >= float(limits.max + 1)
     whole[too_high] = 0
     result = whole.clip(float(limits.min), None).astype(dtype)

@@ -27,7 +27,7 @@ from opwire_kernels.tolerance import EXACT, Tolerance
 # Each pair of these has a fast path. One general kernel serves all other pairs.
 COMMON_DTYPES = (FLOAT32, FLOAT16, BFLOAT16, INT8, UINT8, INT32)
 _BY_NAME = {dtype.name: dtype for dtype in ALL_DTYPES}
-# Closer than any two float32 values, but a NaN may have any payload: hardware picks its own.
+# Demands equal values, but lets NaNs differ in their bits, since hardware picks those.
 _SAME_NUMBER = Tolerance(absolute=1e-50)
 
 
@@ -52,7 +52,7 @@ class Cast(Problem):
 
     @property
     def coefficients(self) -> tuple[np.float32, np.float32]:
-        """Scale and shift for kernels that never skip them. Only adding -0.0 keeps every zero."""
+        """Scale and shift. A plain cast adds -0.0, since +0.0 would lose the sign of a zero."""
         return np.float32(self.scale), np.float32(-0.0 if self.is_plain else self.shift)
 
     @property

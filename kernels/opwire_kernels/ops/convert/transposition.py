@@ -1,4 +1,4 @@
-"""Any change between two layouts is a batch of matrix transposes, whose cells are runs of bytes."""
+"""Describes a change of layout as matrix transposes. A cell is the bytes that move together."""
 
 import math
 from typing import NamedTuple
@@ -63,7 +63,7 @@ def _merged_axes(x: TensorSpec, source: Layout, target: Layout) -> list[Axis]:
     """The fewest axes that both layouts can be described by, in the target's order."""
     batch, channels, height, width = source.dimensions(x.shape)
     small, large = sorted((source.pack, target.pack))
-    # A channel's number has three digits, so that each pack is a whole number of them.
+    # Split the channel axis in three, so that either layout's pack is made of whole axes.
     digits = {"high": channels // large, "middle": large // small, "low": small}
     lengths = {"N": batch, "H": height, "W": width, **digits}
     reads, writes = (_strides(layout, lengths) for layout in (source, target))

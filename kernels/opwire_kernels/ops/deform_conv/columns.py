@@ -42,7 +42,7 @@ def chunk(problem: DeformConv, first: int, length: int, pitch: int) -> Chunk:
 
 
 class Chunks:
-    """Those of the samples at hand. Each is made when it is asked for: there may be millions."""
+    """The chunks of the loaded samples. Each is made on demand, since there may be millions."""
 
     def __init__(
         self, problem: DeformConv, samples: int, length: int, pitch_of: Callable[[int], int] = int
@@ -72,13 +72,13 @@ def weight_matrices(problem: DeformConv) -> tuple[int, int, int]:
 def spare_bytes(budget: int, needed: int) -> int:
     """Room for columns, beside the bytes that weights and one image need.
 
-    It is never a sliver of those, which would cut a large image into countless chunks.
+    It is at least an eighth of those, or a large image would be cut into countless chunks.
     """
     return max(budget - needed, needed // 8)
 
 
 def shortest_chunk(problem: DeformConv) -> int:
-    """However small the budget: each chunk costs time in Python."""
+    """The least length of a chunk, whatever the budget, since each chunk costs time in Python."""
     return ceil_div(problem.window.output_pixels, _MAX_CHUNKS_PER_SAMPLE)
 
 

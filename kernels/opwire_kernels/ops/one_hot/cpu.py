@@ -31,7 +31,7 @@ def _exchange(
 ) -> bool:
     """Moves elements start..stop-1 of `picked` out of `whole`, or into it, unless an index is bad.
 
-    Checking first leaves few instructions between two accesses, so many cache misses overlap.
+    Indices are checked first: the tighter loop lets the processor overlap more cache misses.
     """
     if not _in_range(index, start, stop, length):
         return False

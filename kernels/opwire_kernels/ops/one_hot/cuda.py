@@ -17,7 +17,7 @@ _REPORT_WORDS = 3
 _VALUE_BITS = 24
 
 _SECTOR_BYTES = 32
-_UNCUT_COPY_WORK = 1 << 27  # A copy accounts for itself only when it is long enough to be cut.
+_UNCUT_COPY_WORK = 1 << 27  # A cap, since `gpu.copy` reports the work of a long copy itself.
 
 _TYPES = list(itertools.product([np.dtype(f"u{size}") for size in (1, 2, 4, 8)], INDEX_DTYPES))
 _MODULE = Module(
@@ -37,7 +37,7 @@ def _get(
 ) -> None:
     width = vector_width(x.dtype, problem.inner)
     kernel = _MODULE.kernel("gather", bits_dtype(x.dtype), index.dtype, width)
-    # A plan's pace takes all of x as read, though each index costs one sector of it at most.
+    # The plan's time estimate assumes that all of x is read. Each index reads one sector at most.
     read_share = min(index.size * _SECTOR_BYTES / x.nbytes, 1)
     launch = _launch(kernel, problem, BLOCK * width, read_share)
     _queue_checked(gpu, problem, launch, x, index, y, first_bad)

@@ -6,19 +6,19 @@ constexpr int REPORT_WORDS = 3;
 constexpr int VALUE_BITS = 24;
 
 // Leaves the first bad index in `first_bad`, whose words start as all ones. The host reads it after
-// the index tensor may be gone, so it needs the value too. Each word has the position above a part
-// of the value, which makes the same index win every minimum.
+// the index tensor may be gone, so it needs the value too. Each word holds the position in its high
+// bits and 24 bits of the value below, so atomicMin keeps the same index in all three words.
 __device__ __forceinline__ void report(i64 position, i64 index, u64* first_bad) {
   u64 value = u64(index);
 #pragma unroll 1
   for (int word = 0; word < REPORT_WORDS; ++word, value >>= VALUE_BITS) {
     const u64 entry = u64(position) << VALUE_BITS | value % (1 << VALUE_BITS);
-    // Words only fall, so a stale one is safe. Looking first spares most threads the atomic.
+    // Words only decrease, so a stale read is safe. Reading first spares most threads the atomic.
     if (entry < first_bad[word]) atomicMin(first_bad + word, entry);
   }
 }
 
-// In the whole call. Its blocks are fewer than 2^32, and the short sum saves instructions.
+// Counted over all launches of the call. Block numbers fit 32 bits, which saves instructions.
 __device__ __forceinline__ i64 thread_number(i64 first_block) {
   return i64(u32(first_block) + blockIdx.x) * BLOCK + threadIdx.x;
 }

@@ -1,6 +1,6 @@
 """The gradient of wide replicated borders, as a tree of sums.
 
-One edge element may be owed millions of terms. Each pass shrinks the borders of one axis by
+One edge element may be a sum of millions of terms. Each pass shrinks the borders of one axis by
 summing small groups, which spreads that work over the threads and keeps rounding errors small.
 """
 
@@ -81,13 +81,13 @@ class Folding:
         return None
 
     def _workspace(self, problem: PadBackward, target: Target) -> tuple[TensorSpec, ...]:
-        """Passes write to each in turn. No pass has a larger result than the one before."""
+        """Two buffers that passes alternate between. Results only shrink, so the first two fit."""
         partial = self._folds(problem)[:-1]
         return tuple(spec(fold.size, sum_dtype(problem.dtype)) for fold in partial[:2])
 
     def _folds(self, problem: PadBackward) -> list[Fold]:
         """At least two, so that no kernel has to both widen and narrow."""
-        # An axis of length 1 has one edge, so its borders are one.
+        # On an axis of length 1 both borders repeat the same element, so they are joined.
         axes = [
             Axis(1, 0, axis.front + axis.back) if axis.length == 1 else axis
             for axis in problem.axes

@@ -1,4 +1,4 @@
-"""A padded tensor as the kernels see it: rows, under as few axes as will do."""
+"""A padded tensor as the kernels see it: rows, with as many axes merged as possible."""
 
 from __future__ import annotations
 
@@ -114,7 +114,7 @@ class Rows(NamedTuple):
         return self.along.most_terms(self.mode), rows
 
     def finding_work(self, rows: int) -> int:
-        """Most of a call's cost, when its rows are short and many axes have borders."""
+        """The cost of locating rows. It dominates if rows are short and many axes have borders."""
         return rows * len(self.outer) * _AXIS_WORK
 
 

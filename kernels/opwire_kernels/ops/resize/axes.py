@@ -2,8 +2,8 @@
 
 Input `i` lies at the whole-number distance `gap = i * input_pitch - o * output_pitch - offset`
 from output `o`. It is a tap of that output if `lowest <= gap <= highest`, and the filter gives its
-weight. The gradient reads the same band by columns, so it is a gather too: kernels speak only of
-the sources that they read and the targets that they write.
+weight. An output's taps are its band. The gradient uses the same weights transposed, so kernels
+speak only of the sources that they read and the targets that they write.
 """
 
 from __future__ import annotations

@@ -103,7 +103,7 @@ class Resize(Problem):
         return 8 * (density * max(self.source.size, self.result.size) + 12 * max(weights))
 
     def _axis(self, inputs: int, outputs: int) -> Axis:
-        if self.mode in NEAREST_MODES or inputs == outputs:  # No mode alters an axis that stays.
+        if self.mode in NEAREST_MODES or inputs == outputs:  # An unchanged axis is only copied.
             return axes.nearest(inputs, outputs, exact=self.mode == "nearest-exact")
         if self.mode == "area":
             return axes.area(inputs, outputs, mixed=self.area_takes_pairs)

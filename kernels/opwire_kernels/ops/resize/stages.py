@@ -16,7 +16,7 @@ from opwire_kernels.tensors import FLOAT32, INT32, INT64, TensorSpec, spec
 _UNIT = axes.nearest(1, 1)
 _MAX_FUSED_TAPS = 64  # Beyond this many for each target, one axis at a time is cheaper.
 _STEEP = 8  # Shrinking by this factor leaves the next pass little to do.
-_MAX_WASTE = 16  # How many times what it needs a tile may read.
+_MAX_WASTE = 16  # A tile may read at most this many times the elements that it needs.
 _MAX_TABLE_BYTES = 8 << 20
 _WINDOW_STEP = 256  # Windows start at multiples of this, which keeps vectors aligned.
 
@@ -120,7 +120,7 @@ def _overhead(stage: Stage) -> int:
 
 
 def tile_objection(stage: Stage, capacity: int) -> str | None:
-    """Why a kernel that holds `capacity` elements of a line, summed down the rows, is unfit."""
+    """Why a tiled kernel with room for `capacity` elements of a line cannot serve, or None."""
     if _is_segmented(stage):
         return f"needs at most {MAX_TAPS} taps along each axis"
     if 2 * stage.columns.taps * stage.inner > capacity:
@@ -149,7 +149,7 @@ def tile_columns(stage: Stage, capacity: int) -> int:
 
 
 class Window(NamedTuple):
-    """The sums of an axis whose bands one table holds."""
+    """A range of an axis's outputs, short enough that their weights fit one table."""
 
     start: int
     length: int

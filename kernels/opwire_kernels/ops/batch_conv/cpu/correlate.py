@@ -57,7 +57,7 @@ def _piece_count(axis: Axis) -> int:
 
 @helper
 def _piece(axis: Axis, number: int) -> Line:
-    """Taps that are a stride apart, so that all outputs between them read one line of pixels."""
+    """A piece's first tap and count. Its taps are a stride apart, as the outputs' windows are."""
     block, phase = divmod(number, min(axis.stride, axis.filter))
     first = block * PIECE_SIDE * axis.stride + phase
     return first, min(PIECE_SIDE, -((first - axis.filter) // axis.stride))
@@ -102,8 +102,8 @@ def correlate(
 
     A step is a piece of the filter for one input channel. The dilation must be 1.
 
-    A piece of the filter slides over a widened patch as over one long row, so that short rows
-    vectorise too. Positions where it straddles two rows are dropped.
+    The patch of image under a piece is treated as one long row, so that short rows vectorise too.
+    Products for positions that straddle two rows are discarded.
     """
     _, in_channels, out_channels, down, across = geometry
     all_taps, offsets = np.empty(PIECE_SIDE**2, np.float32), np.empty(PIECE_SIDE**2, np.intp)

@@ -1,13 +1,24 @@
-"""Sums as a matrix product of filters and columns, which hold what each weight meets.
+"""Convolution as a matrix product of filters and columns.
 
-An operand is one float32 channel, or two int8 channels in an int32.
+A column lists the input values under the filter for one output pixel. An operand is one entry of
+either matrix: a float32, or two int8 channels packed into an int32.
 """
 
 import numpy as np
 
 from opwire_kernels.devices.cpu.jit import helper, kernel
-from opwire_kernels.ops.batch_conv.cpu.block import BLOCK_CHANNELS, BLOCK_PIXELS, multiply_block
+from opwire_kernels.devices.cpu.simd import (
+    Pointer,
+    Vector,
+    broadcast,
+    load,
+    multiply_pairs,
+    pointer,
+    store,
+)
 from opwire_kernels.ops.batch_conv.cpu.tiles import (
+    BLOCK_CHANNELS,
+    BLOCK_PIXELS,
     Geometry,
     Tile,
     clear,
@@ -69,6 +80,22 @@ def _gather_filters(
     clear(filters, tile.channels * depth, (tile.channels + -tile.channels % BLOCK_CHANNELS) * depth)
 
 
+@helper
+def _multiply_block(
+    sums: Pointer, weights: Pointer, columns: Pointer, depth: int, pitch: int, zeros: Vector
+) -> None:
+    """sums += weights @ columns, for one block. Rows of `sums` and `columns` are `pitch` apart."""
+    a = b = c = d = zeros  # One vector of pixels for each of the BLOCK_CHANNELS.
+    for k in range(depth):
+        pixels = load(columns, k * pitch, zeros)
+        a += multiply_pairs(weights[k], pixels)
+        b += multiply_pairs(weights[depth + k], pixels)
+        c += multiply_pairs(weights[2 * depth + k], pixels)
+        d += multiply_pairs(weights[3 * depth + k], pixels)
+    for channel, added in enumerate((a, b, c, d)):
+        store(sums, channel * pitch, load(sums, channel * pitch, zeros) + added)
+
+
 @kernel
 def gemm(
     sums: Array,
@@ -83,13 +110,14 @@ def gemm(
 ) -> None:
     """Adds the chunks from `start` to `stop` to the sums, which the first chunk clears.
 
-    A short last block of channels spills into the next lines of `sums`, before their turn. So a
-    tile of several convolutions must get all its chunks at once.
+    If the channels are not a multiple of BLOCK_CHANNELS, the last block overruns into the sums of
+    the next convolution, which clears them later. So such a tile must get all its chunks at once.
     """
     channels_per_operand = 2 if x.itemsize == 1 else 1
     area = geometry.down.filter * geometry.across.filter
     depth = -(-geometry.in_channels // channels_per_operand) * area
     all_taps = np.empty((CHUNK_DEPTH, 5), np.intp)
+    zeros = broadcast(sums.dtype.type(0), BLOCK_PIXELS)
     for local in range(tile.convolutions):
         convolution = tile.first_convolution + local
         lines = sums[local * tile.channels * tile.pitch :]
@@ -102,6 +130,6 @@ def gemm(
             _gather_columns(columns, x, geometry, tile, convolution, taps)
             for pixel in range(0, tile.rows * tile.columns, BLOCK_PIXELS):
                 for channel in range(0, tile.channels, BLOCK_CHANNELS):
-                    block = lines[channel * tile.pitch + pixel :]
-                    weights = filters[channel * len(taps) :]
-                    multiply_block(block, weights, columns[pixel:], len(taps), tile.pitch)
+                    block = pointer(lines, channel * tile.pitch + pixel)
+                    factors = pointer(filters, channel * len(taps)), pointer(columns, pixel)
+                    _multiply_block(block, *factors, len(taps), tile.pitch, zeros)

@@ -12,9 +12,13 @@ from numba.extending import overload
 from opwire_kernels.devices.cpu.jit import helper
 from opwire_kernels.tensors import Array
 
-Line = tuple[int, int]  # The first of some positions that are a stride apart, and their number.
+# The block of sums that the matrix product keeps in registers.
+BLOCK_CHANNELS = 4
+BLOCK_PIXELS = 16
 
-unsigned = np.uintp  # The test for a negative index would stop a loop from vectorising.
+Line = tuple[int, int]  # Positions that are a stride apart: the first, and how many.
+
+unsigned = np.uintp  # For indices: numba's test for a negative one would stop vectorising.
 
 
 class Axis(NamedTuple):
@@ -71,7 +75,7 @@ def position(axis: Axis, output: int, tap: int) -> int:
 def operand(target: Array, source: Array, at: int, partner: int) -> Any:
     """An element of `source`, as `target` holds it.
 
-    An int32 holds two, as int16: that one, and the one `partner` further on, or 0 if that is 0.
+    An int32 target packs two int16: source[at], and source[at + partner] (0 if `partner` is 0).
     """
     raise NotImplementedError("only kernels can call this")
 
@@ -96,7 +100,7 @@ overload(operand, jit_options={"forceinline": True})(_select_operand)
 def _read_row(
     target: Array, at: int, x: Array, start: int, step: int, count: int, partner: int
 ) -> None:
-    if step == 4:  # The compiler vectorises a step of 1, and any that it can see.
+    if step == 4:  # NCHW4. The compiler vectorises only a step of 1 or a constant one.
         for i in range(count):
             target[unsigned(at + i)] = operand(target, x, start + i * 4, partner)
     else:

@@ -11,15 +11,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opwire_kernels.algorithms import Target
-from opwire_kernels.ops.batch_conv.cpu.block import BLOCK_CHANNELS, BLOCK_PIXELS
 from opwire_kernels.ops.batch_conv.cpu.correlate import PIECE_SIDE
 from opwire_kernels.ops.batch_conv.cpu.gemm import CHUNK_DEPTH
-from opwire_kernels.ops.batch_conv.cpu.tiles import Tile
+from opwire_kernels.ops.batch_conv.cpu.tiles import BLOCK_CHANNELS, BLOCK_PIXELS, Tile
 from opwire_kernels.ops.batch_conv.spec import BatchConv
 from opwire_kernels.tensors import Shape, ceil_div, round_up
 
 _MAX_TILE_CHANNELS = 256
-_MIN_TILE_PIXELS = 64  # Fewer would not repay gathering the filters.
+_MIN_TILE_PIXELS = 64  # With fewer, gathering the filters would take most of the time.
 _MAX_TILE_PIXELS = 1024  # of one convolution
 _MAX_TILE_SUMS = 1 << 16
 # A deep filter gets smaller tiles, which threads share more evenly. Tiny tiles are slow, though,
@@ -87,7 +86,7 @@ def cut(problem: BatchConv, target: Target, count_steps: CountSteps) -> Tiling:
     # `correlate` also multiplies in a margin beside each row, which may be most of a narrow tile.
     most_rows = min(pixels // width, 2 * _MAX_TILE_PIXELS // (width + margins(problem)[1]))
     rows, columns = _even_share(height, most_rows), _even_share(width, pixels)
-    # An odd number of blocks, since lines a power of two apart would evict each other.
+    # An odd number of blocks, since lines a power of two apart evict each other from the cache.
     pitch = (ceil_div(rows * columns, BLOCK_PIXELS) | 1) * BLOCK_PIXELS
     steps = count_steps(problem, channels, rows, columns)
     part_steps = _even_share(steps.number, _PART_COST // steps.cost)

@@ -65,7 +65,7 @@ __device__ __forceinline__ void add_run(Sum (&sums)[CHANNELS * PIXELS],
                                         const Sources<Operand, CHANNELS>& sources,
                                         const Geometry& geometry, Tap tap, const Tap& step,
                                         int length) {
-  // A row in the padding gets a column far outside, which leaves the loop one test.
+  // For a row in the padding, use a column far outside the image. The loop then tests only columns.
   u64 columns[PIXELS];
 #pragma unroll
   for (int p = 0; p < PIXELS; ++p) {
@@ -163,7 +163,7 @@ __global__ void __launch_bounds__(BLOCK, 2)
     if (round.stop < division.part_depth) return;
   }
 
-  // Registers cannot be indexed, and a copy of the epilogue for each is far too much code.
+  // The loop below cannot index registers, and unrolling it is too much code. So use shared memory.
   __shared__ Sum staged[CHANNELS * PIXELS][BLOCK];
 #pragma unroll
   for (int i = 0; i < CHANNELS * PIXELS; ++i) staged[i][threadIdx.x] = sums[i];

@@ -20,9 +20,9 @@ _PIXELS = 4  # for each thread, as in direct.cu
 _CHANNELS = 4  # for each thread, unless a group has only one
 _ENOUGH_THREADS = 1 << 16
 _MIN_PART_DEPTH = 64
-_MAX_PART_DEPTH = 1 << 15  # With more, one slice of work would be too few threads.
+_MAX_PART_DEPTH = 1 << 15  # With longer sums, a launch that fits a slice has few threads.
 _MAX_PARTS = 1 << 12  # One thread adds them up.
-_ROUND_DEPTH = 1 << 13  # For a part that is longer than _MAX_PART_DEPTH all the same.
+_ROUND_DEPTH = 1 << 13  # A part that still exceeds _MAX_PART_DEPTH is summed in such rounds.
 _CARRIED_SUMS = MAX_CACHED_BYTES // 4
 _EPILOGUE_DEPTH = 16  # Finishing a result costs about as much as so many products.
 
@@ -159,10 +159,10 @@ def _block_work(depth: int) -> int:
 
 
 def _launch_in_rounds(gpu: GpuRun, kernel: Kernel, division: _Division, *arguments: object) -> None:
-    """A few blocks at a time go through all the rounds, so that their sums need little room.
+    """Sums long parts over several launches, a few blocks at a time, to keep `carried` small.
 
-    That room is the device's, because `direct` also serves calls that allow no workspace. Other
-    calls run between rounds, so its key is one that nobody shares.
+    `carried` comes from the device's cache, because `direct` also serves calls that allow no
+    workspace. Other calls run between rounds, so it gets a unique key.
     """
     room = spec(_CARRIED_SUMS, division.problem.sum_dtype)
     (carried,) = gpu.cached(object(), [room], lambda _: None)

@@ -1,5 +1,5 @@
 // From a sum of products to a result: bias, residual, activation and requantisation.
-// The _rn intrinsics are never contracted, so every back end rounds alike.
+// The _rn intrinsics are never fused into multiply-adds, so the GPU rounds as the CPU does.
 #pragma once
 
 #include "ops/batch_conv/cuda/quantise.cuh"
@@ -111,7 +111,7 @@ struct Epilogue {
     // The compiler would turn a flat chain of tests into a jump table, which costs a load.
     if (output.activation <= Activation::RELU) {
       if (output.activation == Activation::IDENTITY) return;
-      // fmaxf is cheaper but turns NaN into 0, which only a quantised result does anyway.
+      // fmaxf is cheaper, but turns NaN into 0. That is right only for a quantised result.
 #pragma unroll
       for (float& value : values.elements) {
         value = QUANTISED ? fmaxf(value, 0.f) : value < 0.f ? 0.f : value;

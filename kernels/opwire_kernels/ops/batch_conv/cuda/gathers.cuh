@@ -1,8 +1,8 @@
 // The ways to read a tile of the image as a matrix of [word of the filter, output pixel].
 //
 // `read` brings a thread's share of TILE_DEPTH words into registers, and `write` puts it into
-// shared memory. Words past the filter's end meet weights of zero, and pixels past the image's end
-// are not stored, so both may hold anything.
+// shared memory. Words past the filter's end get weights of zero, and pixels past the image's end
+// are not stored, so both may hold anything. A word is four int8 channels.
 #pragma once
 
 #include "ops/batch_conv/cuda/packs.cuh"

@@ -1,4 +1,4 @@
-// Finding the pixels that a filter's taps meet.
+// Finds the pixel of the image under each tap of the filter.
 #pragma once
 
 #include "devices/cuda/common.cuh"

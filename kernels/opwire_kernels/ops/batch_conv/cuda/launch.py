@@ -7,13 +7,13 @@ from opwire_kernels.devices.cuda.kernel import divisor, struct
 from opwire_kernels.ops.batch_conv.spec import ACTIVATIONS, BatchConv, Scales
 from opwire_kernels.tensors import TensorSpec
 
-# Within this factor of 1, scales keep every quotient below 2^112, and every remainder that matters
-# far above the subnormal numbers. `OutScale` in quantise.cuh may then divide the short way.
+# With scales within this factor of 1, nothing overflows or underflows when `OutScale` in
+# quantise.cuh multiplies by a reciprocal instead of dividing.
 _MODERATE_SCALE = 2.0**40
 
 
 def channel_scales_table(gpu: GpuRun, problem: BatchConv) -> GpuTensor | None:
-    """It stays on the device, so a layer's later calls do not copy it again."""
+    """The scales for each channel, cached on the device so that later calls need no copy."""
     if not (data := problem.channel_scales):
         return None
     specs = [TensorSpec.of(problem.sum_scales)]

@@ -66,7 +66,7 @@ struct Packing {
   __device__ __forceinline__ void read(Quad& channels, const T* source, i64 item) const {
     const u32 pitch = u32(pack_items.value);
     i64 pack = pack_items.quotient(item);
-    // For each earlier pack, `item` has counted one of its four channels.
+    // `item` counts one channel for each earlier pack. Skip the other three too.
     source += item + 3 * pack * pitch;
     if (missing_channels == 0) {
 #pragma unroll

@@ -51,8 +51,8 @@ class Dp4a {
 };
 
 // A warp sums 2 by 4 fragments, whose rows are 16 pixels and whose columns are 8 channels.
-// Any pixel may stand for a row, and the order of a sum is free. So a lane's two rows are
-// neighbouring pixels, its two words are neighbours too, and each pair comes in one load.
+// We may choose which pixel is which row, and the order of a sum. They are chosen so that a lane's
+// two rows, and its two words, are neighbours in memory: each pair then takes one load.
 class Mma {
  public:
 #if __CUDA_ARCH__ == 900

@@ -1,4 +1,4 @@
-// What the words of a filter meet in the image, for one output pixel of a tiled convolution.
+// Finds the image's word under each word of the filter, for one output pixel of tiled.cu.
 #pragma once
 
 #include "devices/cuda/common.cuh"
@@ -14,7 +14,7 @@ struct Axis {
   }
 };
 
-// The launch code sees to it that positions inside one convolution fit in 31 bits.
+// tiled.py ensures that positions inside one convolution fit in 31 bits.
 struct Image {
   i64 words;  // of one convolution
   u32 pixels, output_pixels;

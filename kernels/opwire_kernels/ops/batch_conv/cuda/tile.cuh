@@ -12,8 +12,8 @@ constexpr int TILE_THREADS = 256;
 using Pair = Vector<i32, 2>;
 using Quad = Vector<i32, 4>;
 
-// A thread's warp. Taken from a shuffle, it is known to the compiler as the same in every lane, so
-// what follows from it is computed once for the warp and takes none of the thread's registers.
+// The number of this thread's warp. The shuffle tells the compiler that all lanes have the same
+// value, so whatever depends on it is computed once per warp and uses no per-thread register.
 __device__ __forceinline__ int warp_number() {
   return __shfl_sync(FULL_WARP, int(threadIdx.x / WARP), 0);
 }

@@ -23,7 +23,7 @@ _PACKING_BLOCK_ITEMS = 4 * BLOCK  # As in packs.cuh.
 _PACKING_BLOCK_BYTES = _PACKING_BLOCK_ITEMS * 2 * VECTOR_BYTES  # Read and written, at most.
 
 _PACK = 4  # Channels in a word.
-_MIN_CHANNELS = 5  # Fewer are one thread's share in `direct`, and would leave a tile all but empty.
+_MIN_CHANNELS = 5  # Fewer would leave a tile almost empty, and `direct` serves them well.
 _MAX_DEPTH = 32_000  # words. A block cannot pause, so longer sums are left to `direct`.
 _MAX_POSITION = 2**31 - 1
 _MAX_SMALL_WINDOW = 32  # The filter's height plus its width.

@@ -1,7 +1,7 @@
 """The CPU kernel of cast, between the common dtypes.
 
-Stretches pass through float32, so six loops in and five out serve every pair of them. A float32
-x or y is its own stretch. Arrays come as bytes, with their dtype's position in COMMON_DTYPES.
+Values pass through a small float32 buffer, so each dtype needs one loop in and one out. A float32 x
+or y skips the buffer. Arrays come as bytes, with their dtype's position in COMMON_DTYPES.
 """
 
 from typing import TypeAlias
@@ -19,7 +19,7 @@ _FLOAT32, _FLOAT16, _BFLOAT16, _INT8, _UINT8 = map(
     COMMON_DTYPES.index, (FLOAT32, FLOAT16, BFLOAT16, INT8, UINT8)
 )
 _UNCHANGED = np.float32(1), np.float32(-0.0)
-_STRETCH = 4096  # It stays in the first-level cache.
+_STRETCH = 4096  # Elements in the buffer, which stays in the first-level cache.
 _LAST_FLOAT_IN_INT32 = 2**31 - 128
 
 

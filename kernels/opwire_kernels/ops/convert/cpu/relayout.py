@@ -4,11 +4,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from opwire_kernels.devices.cpu.copying import copy_run
 from opwire_kernels.devices.cpu.jit import helper, kernel
+from opwire_kernels.devices.cpu.simd import copy_run
 from opwire_kernels.tensors import Array
 
-# Rows or columns: their count, the stride of theirs that is not 1, and their count in a tile.
+# For rows or columns: their count, their stride in x (rows) or y (columns), and how many per tile.
 _Side: TypeAlias = tuple[int, int, int]
 
 
@@ -41,14 +41,14 @@ def transpose_tiles(
 ) -> None:
     """For cells of one element."""
     x_stride, y_stride = rows[1], columns[1]
-    # Read in place, rows that lie a power of two apart would evict each other from the cache.
+    # Copy each tile first: in x, rows a power of two apart would evict each other from the cache.
     tile = np.empty(rows[2] * columns[2], x.dtype)
     for number in range(start, stop):
         source, target, height, width = _locate(number, batch, rows, columns)
         runs, run = (1, height * width) if width == x_stride else (height, width)
         for row in range(runs):
             copy_run(tile, row * run, x, source + row * x_stride, run)
-        # A constant side lets the compiler use shuffles: so for RGB, and for packs of four.
+        # A constant side lets the compiler use shuffles. 3 (RGB) and 4 (packs) are common.
         if height == y_stride == 3:
             _write_columns(tile, 3, width, y, target, 3)
         elif height == y_stride == 4:

@@ -4,13 +4,13 @@
 
 constexpr int ELEMENTS_PER_THREAD = 8;
 
-// cuda.py has the same order.
+// __init__.py has the same order.
 enum class DType : i32 { F16, BF16, F32, F64, BOOL, U8, I8, U16, I16, I32, I64 };
 
 struct AnyCast {
   i64 lowest, highest;  // Of an integer target.
   DType source, target;
-  bool through_float;  // Set where there is arithmetic, or where float is how to round.
+  bool through_float;  // Set if there is a scale or shift, or an integer becomes a small float.
 };
 
 template <class T>
@@ -58,8 +58,8 @@ __device__ __forceinline__ i64 nearest_integer(double value) {
   return value == value ? i64(rint(value)) : 0;
 }
 
-// Rounds once. A float would make a tie of a value just beside one, so whatever lies below float's
-// last bit is kept as a 1 in that bit.
+// Rounding to float first could turn a near tie into an exact one, and so round wrongly. To prevent
+// that, float's last bit is set whenever any lower bit is ("round to odd").
 __device__ __forceinline__ __half nearest_half(double value) {
   constexpr u64 LAST_BIT = 1ull << 29;
   u64 bits;

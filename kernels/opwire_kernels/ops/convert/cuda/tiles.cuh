@@ -9,7 +9,7 @@ constexpr int IN_FLIGHT = 4;  // Vectors that a thread loads before it waits for
 template <int BYTES>
 using Word = typename MachineWord<BYTES>::type;
 
-// A digit of a tile's number, and how many bytes one more moves the tile on either side.
+// One axis of the grid of tiles, with the bytes from one tile to the next in each tensor.
 struct Digit {
   ShortDivisor length;
   i64 in_lines, in_planes;
@@ -21,7 +21,7 @@ struct Stride {
   i64 in_tensor;
 };
 
-// The same for all tiles. cuda.py fills it in.
+// The same for all tiles. __init__.py fills it in.
 struct Tiling {
   Digit down, across, batch[BATCH_AXES];
   i64 line_bytes, plane_bytes;  // From one to the next in the tensor.
@@ -31,7 +31,8 @@ struct Tiling {
   i32 groups;
   i32 last_groups, last_width;  // Of the last tile down, and the last tile across.
   i32 pitch;                    // Bytes from one group to the next in shared memory.
-  i32 line_starts[16];          // In a group there. As a table, they cost a thread no additions.
+  // Of each line of a group in shared memory. A table saves additions.
+  i32 line_starts[16];
 };
 
 // The block's tile: its size, and the byte at which it starts on either side.
@@ -59,7 +60,7 @@ struct Tile {
   }
 };
 
-// A thread's vectors on one side. They are evenly spaced, so only the first takes any finding.
+// A thread's vectors on one side. They are evenly spaced, so only the first needs locating.
 struct Path {
   i64 in_tensor;
   u32 in_shared;

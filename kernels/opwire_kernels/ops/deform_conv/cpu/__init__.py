@@ -103,7 +103,7 @@ def _backward_filter(
     weight_grad: Array,
     *workspace: Array,
 ) -> None:
-    """Each slot sums a fixed share of the tiles, so the order does not depend on the threads."""
+    """Each slot sums a fixed share of the tiles, so timing cannot change the order of the sums."""
     call = Call(Pass.FILTER, cpu, problem, (x, offset, mask), workspace)
     slots = call.slots
     for slot in slots:

@@ -19,7 +19,7 @@ _SCATTERS_PER_THREAD = 2
 
 
 class Call:
-    """What is done to one tile is a generator, since a tile may be long along any axis."""
+    """The steps on a tile are generators, so that a long one can pause for other calls."""
 
     def __init__(
         self,
@@ -33,7 +33,7 @@ class Call:
         self._x, self._offset, self._mask = inputs
         self._tiling = plan_tiles(kind, problem, cpu.target)
         self.shared, self.slots = split_workspace(workspace)
-        self.samples = slice(0)  # Those at hand.
+        self.samples = slice(0)  # The samples that are loaded now.
         self._geometry = _geometry(problem, outside=self.shared.images.size - problem.depth)
         cpu.zero(self.shared.images[self._geometry.outside :])
         if self._mask is None:

@@ -28,7 +28,7 @@ def transpose_in_steps(source: Array, target: Array, rows: int, columns: int) ->
 
 @kernel
 def transpose(start: int, stop: int, source: Array, target: Array, rows: int, columns: int) -> None:
-    """Blocks start..stop-1 of the way from [count, rows, columns] to [count, columns, rows]."""
+    """Transposes [count, rows, columns] to [count, columns, rows]: blocks start..stop-1 of it."""
     down = -(-rows // _BLOCK_ROWS)
     across = -(-columns // _BLOCK_COLUMNS)
     for block in range(start, stop):
@@ -63,7 +63,7 @@ def _copy_positions(
     count: int,
     pack: bool,
 ) -> None:
-    """Of the first `count` channels."""
+    """Does `copy_positions` for the first `count` channels."""
     done = 0
     while done < length:
         sample, pixel = (first + done) // pixels, (first + done) % pixels

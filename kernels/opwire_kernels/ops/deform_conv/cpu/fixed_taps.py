@@ -3,8 +3,8 @@
 Sampling at offsets of zero would not do: it multiplies each neighbour by 0, which spreads NaN.
 """
 
-from opwire_kernels.devices.cpu.copying import copy_run
 from opwire_kernels.devices.cpu.jit import kernel
+from opwire_kernels.devices.cpu.simd import copy_run
 from opwire_kernels.ops.deform_conv.columns import Chunk
 from opwire_kernels.ops.deform_conv.cpu.sampling import Geometry, Part
 from opwire_kernels.tensors import Array

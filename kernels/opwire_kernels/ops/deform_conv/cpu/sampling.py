@@ -2,15 +2,15 @@
 
 `locate` fills a table that the others read:
 
-- `corners` is [DG, tap, position, 4]: where each corner's channels start in `images`. That ends
-  in a pixel of zeros, which stands in for the corners outside an image and those of a dead tap.
+- `corners` is [DG, tap, position, 4]: where each corner's channels start in `images`. `images` ends
+  in a pixel of zeros, used for corners outside the image. A tap with no corner inside is dead.
 - `fractions` is [DG, tap, 2, position]: how far below and right of its first corner a tap lies.
 
 `masks` is [DG, tap, position]. Gradients have the layouts of `masks` and `fractions`.
 
-A row is one tap of one deformable group, at every position. Where a group has just one vector of
-channels, loops over them cost more than their work; so each kernel also calls its helper for a row
-with that depth as a constant, and the compiler drops the loops.
+A row is one tap of one deformable group, at every position. A group often has exactly LANES
+channels, and a loop of one turn is mostly overhead. So each kernel has a branch that passes that
+depth as a constant, which lets the compiler remove the loops.
 
 A kernel does one `Part`: some rows, or some channels of one. The images, sums and columns that it
 is given start at the part's first channel.
@@ -23,8 +23,8 @@ import numpy as np
 
 from opwire_kernels.devices.cpu.device import Steps
 from opwire_kernels.devices.cpu.jit import helper, kernel
+from opwire_kernels.devices.cpu.simd import LANES, broadcast, load, prefetch, store, total
 from opwire_kernels.ops.deform_conv.columns import Chunk, spans
-from opwire_kernels.ops.deform_conv.cpu.lanes import LANES, load, prefetch, store, total, zeros
 from opwire_kernels.tensors import Array, ceil_div
 
 Table: TypeAlias = tuple[Array, Array, Array]  # corners, fractions, masks
@@ -38,7 +38,7 @@ _PART_VECTORS = 1 << 16  # Each takes nanoseconds, or half a microsecond if it i
 _CACHE_LINE = 16  # In elements.
 _POSITIONS_AHEAD = 8
 _STRIPE_BITS = 10
-_GOLDEN_RATIO = 40503  # Of 2**16.
+_GOLDEN_RATIO = 40503  # 2**16 / 1.618, a multiplier that hashes evenly.
 
 
 class Geometry(NamedTuple):
@@ -91,9 +91,9 @@ def locate(shape: Geometry, chunk: Chunk, corners: Array, fractions: Array) -> S
 def _locate(
     shape: Geometry, chunk: Chunk, part: Part, corners: Array, downs: Array, rights: Array
 ) -> None:
-    """The vectorised loop runs only if the compiler's check for overlap passes.
+    """Fills the table. `downs` and `rights` are two views of `fractions`.
 
-    That takes two arrays for the fractions, and rows as the outermost loop.
+    Two views, and rows as the outer loop, let the compiler prove no overlap and so vectorise.
     """
     for row in range(part[0], part[1]):
         group, tap = divmod(row, shape.taps)
@@ -166,7 +166,7 @@ def _factors(row: _Row, position: int) -> tuple[Any, ...]:
 
 @helper
 def _look_ahead(row: _Row, columns: Array, column: int, depth: int) -> None:
-    """Positions lie pages apart in the columns, where the processor does not look by itself."""
+    """Prefetches a later position's column, which is too far off for the hardware to foresee."""
     for c in range(0, depth, _CACHE_LINE):
         prefetch(columns, column + _POSITIONS_AHEAD * row.stride + c)
 
@@ -186,12 +186,12 @@ def sample_columns(
 
 @helper
 def _sample_row(row: _Row, images: Array, columns: Array, depth: int) -> None:
-    whole = depth // LANES * LANES
+    whole, zeros = depth // LANES * LANES, broadcast(_ZERO, LANES)
     for position in range(row.masks.size):
         starts, factors = _corners(row, position), _factors(row, position)
         column = row.column + position * row.stride
         for c in range(0, whole, LANES):
-            store(columns, column + c, _blend(images, starts, factors, c, zeros()))
+            store(columns, column + c, _blend(images, starts, factors, c, zeros))
         for c in range(depth % LANES):
             store(columns, column + whole + c, _blend(images, starts, factors, whole + c, _ZERO))
 
@@ -237,14 +237,14 @@ def tap_gradients(
 def _differentiate_row(
     row: _Row, images: Array, columns: Array, grads: Any, adds: bool, depth: int
 ) -> None:
-    whole = depth // LANES * LANES
+    whole, zeros = depth // LANES * LANES, broadcast(_ZERO, LANES)
     for position in range(row.masks.size):
         tap = _corners(row, position), row.downs[position], row.rights[position]
         column = row.column + position * row.stride
         _look_ahead(row, columns, column, depth)
-        wide = zeros(), zeros(), zeros()
+        wide = zeros, zeros, zeros
         for c in range(0, whole, LANES):
-            wide = _add_slopes(wide, load(columns, column + c, zeros()), images, tap, c)
+            wide = _add_slopes(wide, load(columns, column + c, zeros), images, tap, c)
         sums = total(wide[0]), total(wide[1]), total(wide[2])
         for c in range(depth % LANES):
             sums = _add_slopes(sums, columns[_at(column + whole + c)], images, tap, whole + c)
@@ -304,7 +304,7 @@ def _scatter_row(
     row: _Row, sums: Array, columns: Array, outside: int, share: Any, depth: int
 ) -> None:
     low, high, bands = share
-    whole = depth // LANES * LANES
+    whole, zeros = depth // LANES * LANES, broadcast(_ZERO, LANES)
     for position in range(row.masks.size):
         factors, column = _factors(row, position), row.column + position * row.stride
         _look_ahead(row, columns, column, depth)
@@ -313,7 +313,7 @@ def _scatter_row(
             if corner == outside or not low <= _band_of(corner, bands) < high:
                 continue
             for c in range(0, whole, LANES):
-                _add(sums, corner + c, factors[i] * load(columns, column + c, zeros()))
+                _add(sums, corner + c, factors[i] * load(columns, column + c, zeros))
             for c in range(depth % LANES):
                 _add(sums, corner + whole + c, factors[i] * columns[_at(column + whole + c)])
 
@@ -325,5 +325,5 @@ def _add(sums: Array, index: int, term: Any) -> None:
 
 @helper
 def _band_of(start: int, bands: int) -> int:
-    """Deals stripes of an image out evenly, whatever its width."""
+    """The band that an element belongs to. Hashing spreads stripes evenly for any image width."""
     return ((start >> _STRIPE_BITS) * _GOLDEN_RATIO & 0xFFFF) * bands >> 16

@@ -31,7 +31,7 @@ class Shared(NamedTuple, Generic[_Tensor]):
     """The workspace that all threads share."""
 
     weights: _Tensor  # Reordered to suit the columns.
-    images: _Tensor  # Then one pixel of zeros.
+    images: _Tensor  # Followed by one pixel of zeros.
     sums: _Tensor  # Of x_grad, laid out like `images`.
 
 

@@ -172,7 +172,7 @@ def _backward_data(
         for chunk in chunks:
             call.column_gradient(chunk, grad)
             call.spread(chunk, first)
-        if peaks:  # Only now that they are known can the terms be rounded.
+        if peaks:  # A second pass: terms can be rounded only once the peaks are known.
             for chunk in chunks:
                 if len(chunks) > 1:
                     call.column_gradient(chunk, grad)

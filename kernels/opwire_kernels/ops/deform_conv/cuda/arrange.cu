@@ -11,7 +11,7 @@ __device__ __forceinline__ To convert(From value) {
   if constexpr (same_type<To, From>) {
     return value;
   } else if constexpr (same_type<From, double>) {
-    // Which NaN an atomic sum ends on depends on the order of its terms.
+    // Every NaN becomes the same one, since an atomic sum's NaN depends on the order of its terms.
     return narrow<To>(value == value ? float(value) : __uint_as_float(0x7fc00000u));
   } else {
     return narrow<To>(widen(value));
@@ -63,7 +63,7 @@ struct Share {
 
   // For the tile at (top, left) of the matrix that starts at element `origin`.
   __device__ __forceinline__ Walk walk(i64 origin, i64 rows, i64 columns, i64 top, i64 left) const {
-    // A tile starts at a multiple of its side, so these add without a carry.
+    // A tile starts at a multiple of its side, so `|` adds here.
     const i64 y = top | u32(row), x = left | u32(column);
     const int below = int(min(rows - y, i64(TILE)));
     const int count = x < columns ? (below + row_step - 1) >> row_step_bits : 0;
@@ -72,9 +72,8 @@ struct Share {
 };
 
 // [count, rows, columns] to [count, columns, rows], each of `size` elements.
-// A tile has 2**row_bits rows and 2**column_bits
-// columns, at most BLOCK of either, so that it can suit thin matrices. In shared memory, its rows
-// start `pitch` cells apart.
+// A tile has 2**row_bits rows and 2**column_bits columns, at most BLOCK of either, so that it can
+// suit thin matrices. In shared memory, its rows start `pitch` cells apart.
 template <class From, class To>
 __global__ void __launch_bounds__(BLOCK)
     transpose(i64 first_block, const From* __restrict__ source, To* __restrict__ target, i64 rows,

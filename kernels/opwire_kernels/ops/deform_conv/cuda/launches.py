@@ -34,8 +34,8 @@ _WARP = 32
 _MIN_SIDE_BITS = 3  # So that the other side of a tile is no longer than a block.
 _MOST_TILES = 1 << 30  # `transpose` numbers them with 32 bits.
 _TILE_WORK = 8 << _TILE_BITS  # Of a block that only moves its elements.
-_SCATTER_COST = 4  # Against sampling. Atomic adds take turns if taps land on one pixel.
-_WORK_TO_WALK = 1 << 15  # What a whole card could do while one warp waits for a channel.
+_SCATTER_COST = 4  # Relative to sampling. Atomic adds to the same pixel wait for each other.
+_WORK_TO_WALK = 1 << 15  # For each channel of a long tap: one warp works while the GPU idles.
 _FIRST_WITH_VECTOR_ATOMICS = 90
 
 WIDENED = list(dict.fromkeys((dtype, column) for dtype in DTYPES for column in (dtype, FLOAT32)))
@@ -65,7 +65,7 @@ MODULES = (_SAMPLE, _SPREAD, _ARRANGE)
 
 
 class Sources(NamedTuple):
-    """What taps read. Each starts at the first sample at hand."""
+    """What taps read. Each starts at the first loaded sample."""
 
     images: GpuTensor
     offset: GpuTensor
@@ -139,7 +139,7 @@ class Launcher:
         self._over_outputs(_ARRANGE.kernel("unpack", y.dtype), chunk, matrix, bias, y)
 
     def _channel_spans(self) -> Iterator[tuple[int, int]]:
-        """Those of a deformable group that one launch takes: nearly always all of them."""
+        """The channels of a deformable group that each launch takes: nearly always all of them."""
         for first, count in spans(self._problem.depth, MOST_CHANNELS):
             yield first, count
             if count < self._problem.depth:

@@ -1,7 +1,7 @@
 // Samples images into columns.
 #include "ops/deform_conv/cuda/taps.cuh"
 
-// Left to itself, the compiler saves registers by loading the corners one after another.
+// Without this bound, the compiler saves registers by loading the corners one by one: too slow.
 #if __CUDA_ARCH__ >= 800
 constexpr int RESIDENT_BLOCKS = 6;
 #else

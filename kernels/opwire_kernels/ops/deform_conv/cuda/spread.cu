@@ -1,13 +1,13 @@
 // Takes the gradient of the columns back to the images, the offsets and the mask, in one pass.
 //
-// The gradient of the images is a scatter. Float sums depend on the order in which their terms
-// arrive. Double sums do not: a first pass finds each element's largest term, and a second rounds
-// its terms to a grid so far below that peak that a double holds any partial sum exactly.
+// The gradient of the images is summed with atomic adds, so a float sum depends on their order.
+// The deterministic algorithm sums exactly, in doubles: a first pass finds each element's largest
+// term (its peak), and a second rounds the terms just enough that no partial sum needs rounding.
 #include "ops/deform_conv/cuda/taps.cuh"
 
-constexpr int RESIDENT_BLOCKS = 4;  // Left to itself, the compiler spills to fit more.
+constexpr int RESIDENT_BLOCKS = 4;  // Without it, the compiler spills registers to fit more.
 
-// Adding `shifter` and taking it away again drops the bits below the grid. `headroom` is 3 times
+// Adding `shifter` and taking it away again rounds off a term's low bits. `headroom` is 3 times
 // a power of two that is no less than the count of terms. A NaN or an infinity passes through, and
 // then decides the sum in any order.
 __device__ __forceinline__ double round_below(u32 peak, float headroom, float term) {

@@ -84,7 +84,7 @@ struct alignas(16) Tap {
   template <int N, class T>
   __device__ __forceinline__ Corners<T, N> read(const Geometry<Index>& shape, const T* images,
                                                 Index channel) const {
-    // A choice between whole words is one instruction; between vectors, one for each element.
+    // Selecting a whole word takes one instruction, where a Vector takes one for each element.
     using Word = typename MachineWord<sizeof(T) * N>::type;
     const T* start = settled(images + (first + channel));
     Corners<T, N> corners;

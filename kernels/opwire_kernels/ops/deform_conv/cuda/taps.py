@@ -18,7 +18,7 @@ MOST_CHANNELS = 1 << 16
 _RUN = 32  # As in taps.cuh.
 _MAX_TEAM = 32
 _MAX_WIDE_TEAM = 8  # So many vectors fill a cache line.
-_VECTORS_PER_THREAD = 8  # Enough to dwarf the locating, and few enough to leave many blocks.
+_VECTORS_PER_THREAD = 8  # Enough to outweigh locating a tap, and few enough to leave many blocks.
 
 
 class TapLayout(NamedTuple):

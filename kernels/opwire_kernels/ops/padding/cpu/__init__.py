@@ -36,7 +36,7 @@ def _gather(cpu: CpuRun, problem: PadBackward, grad: Array, x_grad: Array) -> No
     source, target = numeric(grad), numeric(x_grad)
     rows, single_terms = plain_rows(problem.rows), problem.rows.single_terms
 
-    # Items are terms, since one element may have thousands of times as many as the next.
+    # Work is split by terms, since one element may have thousands of times as many as another.
     def task(worker: int, start: int, stop: int) -> None:
         start, stop = element_at(start, target.size, *rows), element_at(stop, target.size, *rows)
         sums = np.empty(_STRETCH, sum_dtype(grad.dtype))

@@ -63,7 +63,7 @@ def _add_borders(
     along: PlainAxis,
     pixel: int,
 ) -> None:
-    """Adds what a row's borders owe to a range of columns. `sums` begins at column `low`."""
+    """Adds the gradient in a row's borders to a range of columns. `sums` begins at column `low`."""
     start, stop = columns
     index, channel = (start, 0) if pixel == 1 else divmod(start, pixel)
     for column in range(start, stop):
@@ -125,7 +125,7 @@ def _terms_below(index: int, axis: PlainAxis) -> int:
 
 @kernel
 def element_at(term: int, size: int, outer: Array, along: PlainAxis, pixel: int) -> int:
-    """With all terms in the order of their sums: the first sum that starts at `term` or later."""
+    """The first element of x_grad that has at least `term` terms in the elements before it."""
     low, high = 0, size
     while low < high:
         middle = (low + high) // 2

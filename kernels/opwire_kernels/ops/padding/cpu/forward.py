@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opwire_kernels.devices.cpu.copying import copy_run
 from opwire_kernels.devices.cpu.jit import helper, kernel
+from opwire_kernels.devices.cpu.simd import copy_run
 from opwire_kernels.ops.padding.cpu.axes import PlainAxis, axis_of
 from opwire_kernels.tensors import Array
 
@@ -34,7 +34,7 @@ class _Border(NamedTuple):
 
 @helper
 def _source_rows(row: int, wanted: int, outer: Array, constant: bool) -> tuple[int, int]:
-    """The row of x that `row` repeats (-1 in a constant border), and how many go on alike."""
+    """The row of x that `row` copies (-1 in a constant border), and how many follow in sequence."""
     source, stride = 0, 1
     for axis in range(len(outer)):
         length, front, back, slope, front_base, back_base = axis_of(outer, axis)

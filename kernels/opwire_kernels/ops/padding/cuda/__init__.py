@@ -128,12 +128,12 @@ def _fold_launch(fold: Fold, source: DType, target: DType) -> Launch:
 
 
 def _block_work(work: int, blocks: int, *, most: int) -> int:
-    """The longest sums lie together, so a slice of a long call may have nothing but those."""
+    """A long call assumes the worst: one launch may get only the longest sums, which adjoin."""
     return most if work > _SHORT_CALL_WORK else ceil_div(work, blocks)
 
 
 def _threads(dtype: DType, width: int, entry_bytes: int) -> int:
-    """Of a block, whose shared memory has an entry for each row of its tile."""
+    """Threads in a block: fewer for short rows, since each row takes an entry in shared memory."""
     warp_elements = _WARP * _THREAD_BYTES // dtype.itemsize
     fitting_warps = _TABLE_BYTES // entry_bytes * width // warp_elements
     return max(_WARP, min(fitting_warps * _WARP, BLOCK))

@@ -7,10 +7,10 @@ import numpy as np
 
 from opwire_kernels.algorithms import Target
 from opwire_kernels.devices.cpu.device import CpuRun, Task
+from opwire_kernels.devices.cpu.simd import LANES
 from opwire_kernels.ops.resize import algorithms, stages
 from opwire_kernels.ops.resize.cpu import kernels
 from opwire_kernels.ops.resize.cpu.kernels import PICK_RUN, Geometry
-from opwire_kernels.ops.resize.cpu.simd import LANES
 from opwire_kernels.ops.resize.cpu.tables import Table, table_of
 from opwire_kernels.ops.resize.spec import DTYPES, Resize
 from opwire_kernels.ops.resize.stages import Schedule, Stage, Window
@@ -19,8 +19,8 @@ from opwire_kernels.tensors import FLOAT32, Array, TensorSpec, ceil_div, round_u
 _TILE_CAPACITY = 2048
 _SPARSE_TILE_LINES = 8 * LANES
 
-# The device is never offered within an item, so each is kept to a millisecond or two: also where
-# every pixel misses the cache, or every multiply-add meets a denormal and takes 150 cycles.
+# Other calls cannot run during an item, so these keep it to a millisecond or two, even if every
+# pixel misses the cache or every multiply-add meets a denormal (150 cycles).
 _MOST_PICKED_PIXELS = 1 << 13
 _MOST_ITEM_WORK = 1 << 18  # Multiply-adds, done LANES at a time.
 
@@ -61,7 +61,7 @@ def _tiled(
 
 @functools.lru_cache(maxsize=1024)
 def _tile(stage: Stage) -> tuple[int, int, int]:
-    """Its lines, its columns, and its work."""
+    """A tile's lines, columns and work."""
     rows, columns = stage.rows, stage.columns
     # Where some rows have no taps, it takes more lines to fill the lanes.
     height = _SPARSE_TILE_LINES if rows.targets > rows.sources * rows.taps else LANES

@@ -1,6 +1,6 @@
 """The CPU's resize kernels. Each does items start..stop-1 of one window of rows and columns.
 
-Tensors come as bytes, and to the kernels that sum, with their dtype's place in spec.DTYPES.
+Tensors come as bytes. Kernels that sum also get the dtype, as its position in spec.DTYPES.
 """
 
 from typing import NamedTuple
@@ -8,22 +8,31 @@ from typing import NamedTuple
 import numpy as np
 
 from opwire_kernels.devices.cpu.jit import helper, kernel, summing_kernel
+from opwire_kernels.devices.cpu.simd import (
+    LANES,
+    Pointer,
+    Vector,
+    broadcast,
+    copy_run,
+    do_not_unroll,
+    load,
+    pointer,
+    reinterpret,
+    shuffler,
+    store,
+)
 from opwire_kernels.ops.resize.cpu.runs import (
+    FLOAT32_CODE,
+    Band,
     Bands,
     Elements,
     add_elements,
+    as_int,
     clear,
-    store,
+    store_sums,
     store_zeros,
+    weigh,
     weigh_runs,
-)
-from opwire_kernels.ops.resize.cpu.simd import (
-    LANES,
-    Pointer,
-    copy,
-    pointer,
-    transpose_block,
-    weigher,
 )
 from opwire_kernels.ops.resize.cpu.tables import Table
 from opwire_kernels.ops.resize.stages import Strides
@@ -31,10 +40,13 @@ from opwire_kernels.tensors import Array
 
 PICK_RUN = 1 << 16  # bytes
 
-_ONE = np.float32(1)
-# What becomes of earlier sums. With Python's own bools, numba would compile a helper for each.
+_FOUR_CHANNELS = 4 * LANES
+_ZERO, _ONE = np.float32(0), np.float32(1)
+# The last field of a Band. With Python's own bools, numba would compile a helper for each.
 _REPLACE, _ADD = np.False_, np.True_
-_weigh_one_channel, _weigh_three_channels, _weigh_four_channels = map(weigher, (1, 3, 4))
+# The steps of a transposition. Both are cheap on x86.
+_interleave = shuffler([0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15])
+_swap_halves = shuffler([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15])
 
 
 class Geometry(NamedTuple):
@@ -80,7 +92,7 @@ def pick(
     pixels: int,
     parts: int,
 ) -> None:
-    """The nearest modes. An item is so many `pixels` of a line, or one of a pixel's `parts`."""
+    """The nearest modes. An item is `pixels` pixels of a line, or one of a huge pixel's `parts`."""
     size = geometry.inner
     across = -(-geometry.columns // pixels) * parts
     last_read, last_written = -1, -1
@@ -92,9 +104,9 @@ def pick(
         originals, firsts = pointer(source, read), pointer(column_firsts, left)
         copies = pointer(target, written + left * size + byte)
         if parts > 1:
-            copy(copies, pointer(originals, firsts[0] * size + byte), min(PICK_RUN, size - byte))
+            copy_run(copies, 0, originals, firsts[0] * size + byte, min(PICK_RUN, size - byte))
         elif across == 1 and read == last_read:
-            copy(copies, pointer(target, last_written), count * size)
+            copy_run(copies, 0, target, last_written, count * size)
         else:
             _pick_pixels((copies, originals, firsts, count), size)
         last_read, last_written = read, written
@@ -102,7 +114,7 @@ def pick(
 
 @helper
 def _pick_pixels(run: tuple[Pointer, Pointer, Pointer, int], size: int) -> None:
-    """With its size a constant, a small pixel takes a move or two instead of a call."""
+    """Passes common sizes as constants, so that a copy is a move or two and not a call."""
     if size == 1:
         _copy_pixels(*run, 1)
     elif size == 2:
@@ -122,7 +134,7 @@ def _pick_pixels(run: tuple[Pointer, Pointer, Pointer, int], size: int) -> None:
 @helper
 def _copy_pixels(target: Pointer, line: Pointer, firsts: Pointer, count: int, size: int) -> None:
     for column in range(count):
-        copy(pointer(target, column * size), pointer(line, firsts[column] * size), size)
+        copy_run(target, column * size, line, firsts[column] * size, size)
 
 
 @summing_kernel
@@ -156,7 +168,7 @@ def direct(
                 add_elements(elements, share)
             else:
                 _add_pixels(elements, *share)
-        store((pointer(target, 0), target_dtype, written + begin), sums, length)
+        store_sums((pointer(target, 0), target_dtype, written + begin), sums, length)
 
 
 @helper
@@ -220,7 +232,7 @@ def tiled(
                 _sum_along(front, back, pitch, span, bands, inner, left, right)
                 for lane in range(lanes):
                     elements = pointer(target, 0), dtype, lane_targets[lane]
-                    store(elements, pointer(back, lane * pitch), length)
+                    store_sums(elements, pointer(back, lane * pitch), length)
                 lanes = 0
 
 
@@ -241,25 +253,56 @@ def _sum_along(
     channel as for many, and needs no padding of bands to a common length.
     """
     firsts, counts, weights, taps = bands
+    zeros, start, lanes = broadcast(_ZERO, LANES), as_int(0), as_int(LANES)
     for i in range(0, span, LANES):
-        transpose_block(pointer(back, i * LANES), LANES, pointer(front, i), pitch)
+        _transpose_block(pointer(back, i * LANES), lanes, pointer(front, i), pitch)
     stride = inner * LANES
-    vectors = pointer(back, -firsts[left] * stride)
     for column in range(left, right):
-        sums, first = (
-            pointer(front, (column - left) * stride),
-            pointer(vectors, firsts[column] * stride),
-        )
-        band = stride, pointer(weights, column * taps), counts[column], _ONE, _REPLACE
+        sums = pointer(front, (column - left) * stride)
+        first = pointer(back, (firsts[column] - firsts[left]) * stride)
+        band = stride, pointer(weights, column * taps), as_int(counts[column]), _ONE, _REPLACE
+        source = reinterpret(first, np.uint8), FLOAT32_CODE, start
         if inner == 1:
-            _weigh_one_channel(sums, first, band)
+            weigh(sums, source, start, lanes, band, zeros)
         elif inner == 3:
             _weigh_three_channels(sums, first, band)
         else:
-            fours = inner // 4 * 4 * LANES
-            for i in range(0, fours, 4 * LANES):
-                _weigh_four_channels(pointer(sums, i), pointer(first, i), band)
-            for i in range(fours, stride, LANES):
-                _weigh_one_channel(pointer(sums, i), pointer(first, i), band)
+            done = weigh(sums, source, start, stride, band, broadcast(_ZERO, _FOUR_CHANNELS))
+            weigh(sums, source, done, stride, band, zeros)
     for i in range(0, (right - left) * inner, LANES):
-        transpose_block(pointer(back, i), pitch, pointer(front, i * LANES), LANES)
+        _transpose_block(pointer(back, i), pitch, pointer(front, i * LANES), lanes)
+
+
+@helper
+def _weigh_three_channels(sums: Pointer, source: Pointer, band: Band) -> None:
+    """`weigh` cannot do these at once, since a vector's length is a power of two."""
+    stride, weights, count, _, _ = band
+    red = green = blue = broadcast(_ZERO, LANES)
+    for tap in range(count):
+        do_not_unroll()
+        red += weights[tap] * load(source, tap * stride, red)
+        green += weights[tap] * load(source, tap * stride + LANES, green)
+        blue += weights[tap] * load(source, tap * stride + 2 * LANES, blue)
+    store(sums, 0, red)
+    store(sums, LANES, green)
+    store(sums, 2 * LANES, blue)
+
+
+@helper
+def _transpose_block(target: Pointer, target_pitch: int, source: Pointer, pitch: int) -> None:
+    """Transposes 8 x 8 floats: each quarter in itself, and then two quarters change places."""
+    upper = _transpose_quarters(source, pitch)
+    lower = _transpose_quarters(pointer(source, 4 * pitch), pitch)
+    for row in range(4):
+        lefts, rights = _swap_halves(upper[row], lower[row])
+        store(target, row * target_pitch, lefts)
+        store(target, (row + 4) * target_pitch, rights)
+
+
+@helper
+def _transpose_quarters(source: Pointer, pitch: int) -> tuple[Vector, ...]:
+    """Four rows, as two 4 x 4 blocks side by side, each of them transposed."""
+    like = broadcast(_ZERO, LANES)
+    a, c = _interleave(load(source, 0, like), load(source, 2 * pitch, like))
+    b, d = _interleave(load(source, pitch, like), load(source, 3 * pitch, like))
+    return _interleave(a, b) + _interleave(c, d)

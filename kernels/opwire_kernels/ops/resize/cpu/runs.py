@@ -1,6 +1,6 @@
-"""The CPU loops that read or write a tensor's elements, which are compiled for each dtype.
+"""The CPU loops that read or write a tensor's elements, with a branch for each dtype.
 
-The kernels above them are compiled once. They pass a tensor as `Elements`.
+The kernels in kernels.py are compiled only once, and pass a tensor of any dtype as `Elements`.
 """
 
 import math
@@ -9,92 +9,134 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opwire_kernels.devices.cpu.floats import narrow, widen
+from opwire_kernels.devices.cpu.floats import WHOLE_INT16, WHOLE_UINT16, narrow
 from opwire_kernels.devices.cpu.jit import helper
-from opwire_kernels.ops.resize.cpu.simd import (
+from opwire_kernels.devices.cpu.simd import (
     LANES,
-    WHOLE_INT16,
-    WHOLE_UINT16,
     Pointer,
-    copy,
+    Vector,
+    broadcast,
+    copy_run,
+    do_not_unroll,
+    lanes_of,
+    load,
     pointer,
     reinterpret,
-    weigher,
+    store,
 )
 from opwire_kernels.ops.resize.spec import DTYPES
-from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, UINT8
+from opwire_kernels.tensors import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, UINT8, UINT16
 
 # A tensor's bytes, its dtype's place in DTYPES, and the number of an element.
 Elements: TypeAlias = tuple[Pointer, int, int]
 # The arrays of a Table, and the weights from one band to the next.
 Bands: TypeAlias = tuple[Pointer, Pointer, Pointer, int]
+# The terms of one sum: the stride between them, their weights, their number, a factor for all
+# weights, and whether the sum is added to an earlier one or replaces it.
+Band: TypeAlias = tuple[int, Pointer, int, float | np.float32, bool | np.bool_]
 
-_FLOAT32, _FLOAT16, _BFLOAT16 = map(DTYPES.index, (FLOAT32, FLOAT16, BFLOAT16))
-_INT8, _UINT8, _INT16 = map(DTYPES.index, (INT8, UINT8, INT16))
+# Wraps constants: numba compiles a helper again for each plain int that it is called with.
+as_int: Callable[[int], Any] = np.intp
+
+FLOAT32_CODE, _FLOAT16, _BFLOAT16, _INT8, _UINT8, _INT16, _UINT16 = (
+    as_int(DTYPES.index(dtype))
+    for dtype in (FLOAT32, FLOAT16, BFLOAT16, INT8, UINT8, INT16, UINT16)
+)
+_START = as_int(0)
 _SIZES = tuple(dtype.itemsize for dtype in DTYPES)
-_ALMOST_HALF = np.float32(0.49999997)  # A whole half would carry the float below 0.5 up to 1.
+_ALMOST_HALF = np.float32(0.49999997)  # Adding 0.5 would round the float just below 0.5 up to 1.
 _STREAMS = 8  # Runs that are read side by side. Many more defeat the prefetcher and the cache.
 _BLOCK = 4 * LANES
+_ZERO = np.float32(0)
 
-_weigh_block, _weigh_vector, _weigh_element = weigher(_BLOCK // LANES), weigher(1), weigher(1, 1)
+
+@helper
+def _read(source: Elements, index: int, like: Vector) -> Vector:
+    """`load`, from a tensor of any dtype."""
+    data, dtype, offset = source
+    if dtype == FLOAT32_CODE:
+        return load(reinterpret(data, np.float32), offset + index, like)
+    if dtype == _FLOAT16:
+        return load(reinterpret(data, np.uint16), offset + index, like)
+    if dtype == _BFLOAT16:
+        return load(reinterpret(data, np.int16), offset + index, like)
+    if dtype == _INT8:
+        return load(reinterpret(data, np.int8), offset + index, like)
+    if dtype == _UINT8:
+        return load(data, offset + index, like)
+    if dtype == _INT16:
+        return load(reinterpret(data, WHOLE_INT16), offset + index, like)
+    return load(reinterpret(data, WHOLE_UINT16), offset + index, like)
 
 
-def _for_any_dtype(function: Callable[..., None]) -> Callable[..., None]:
-    """Turns `function(pointer, *rest)` into one that takes `(Elements, rest)`."""
-    typed = helper(function)
+def _for_each_dtype(function: Callable[..., None]) -> Callable[..., None]:
+    """Makes a helper `(elements, rest)` that calls `function(elements, *rest)`.
+
+    Each branch inlines it with a constant dtype, so the tests in `_read` vanish from its loops.
+    """
+    inlined = helper(function)
 
     def dispatch(elements: Elements, rest: tuple[Any, ...]) -> None:
         data, dtype, offset = elements
-        if dtype == _FLOAT32:
-            typed(pointer(reinterpret(data, np.float32), offset), *rest)
+        if dtype == FLOAT32_CODE:
+            inlined((data, FLOAT32_CODE, offset), *rest)
         elif dtype == _FLOAT16:
-            typed(pointer(reinterpret(data, np.uint16), offset), *rest)
+            inlined((data, _FLOAT16, offset), *rest)
         elif dtype == _BFLOAT16:
-            typed(pointer(reinterpret(data, np.int16), offset), *rest)
+            inlined((data, _BFLOAT16, offset), *rest)
         elif dtype == _INT8:
-            typed(pointer(reinterpret(data, np.int8), offset), *rest)
+            inlined((data, _INT8, offset), *rest)
         elif dtype == _UINT8:
-            typed(pointer(data, offset), *rest)
+            inlined((data, _UINT8, offset), *rest)
         elif dtype == _INT16:
-            typed(pointer(reinterpret(data, WHOLE_INT16), offset), *rest)
+            inlined((data, _INT16, offset), *rest)
         else:
-            typed(pointer(reinterpret(data, WHOLE_UINT16), offset), *rest)
+            inlined((data, _UINT16, offset), *rest)
 
     return helper(dispatch)
 
 
-@_for_any_dtype
-def weigh_runs(source: Pointer, sums: Pointer, length: int, band: tuple[Any, ...]) -> None:
-    """`weigher`'s function, for any number of neighbours. A band of no taps writes nothing."""
-    stride, weights, count, scale, onto = band
+@helper
+def weigh(sums: Pointer, source: Elements, start: int, stop: int, band: Band, zeros: Vector) -> int:
+    """sums[i] = the weighted sum of a band that starts at source[i], for i from `start` on.
+
+    It does as many vectors like `zeros` as fit before `stop`, and returns where they end.
+    """
+    stride, weights, count, scale, adds = band
+    while start + lanes_of(zeros) <= stop:
+        total = load(sums, start, zeros) if adds else zeros
+        for tap in range(count):
+            do_not_unroll()
+            total += weights[tap] * scale * _read(source, start + tap * stride, zeros)
+        store(sums, start, total)
+        start += lanes_of(zeros)
+    return start
+
+
+@_for_each_dtype
+def weigh_runs(source: Elements, sums: Pointer, length: int, band: Band) -> None:
+    """`weigh`, for any length. A band of no taps writes nothing."""
+    stride, weights, count, scale, adds = band
     while count > 0:
-        part = stride, weights, min(count, _STREAMS), scale, onto
-        done = 0
-        while done + _BLOCK <= length:
-            _weigh_block(pointer(sums, done), pointer(source, done), part)
-            done += _BLOCK
-        while done + LANES <= length:
-            _weigh_vector(pointer(sums, done), pointer(source, done), part)
-            done += LANES
-        while done < length:
-            _weigh_element(pointer(sums, done), pointer(source, done), part)
-            done += 1
-        source, weights = pointer(source, _STREAMS * stride), pointer(weights, _STREAMS)
-        count, onto = count - _STREAMS, True
+        part = stride, weights, min(count, _STREAMS), scale, adds
+        done = weigh(sums, source, _START, length, part, broadcast(_ZERO, _BLOCK))
+        done = weigh(sums, source, done, length, part, broadcast(_ZERO, LANES))
+        weigh(sums, source, done, length, part, broadcast(_ZERO, 1))
+        source = source[0], source[1], source[2] + _STREAMS * stride
+        weights, count, adds = pointer(weights, _STREAMS), count - _STREAMS, True
 
 
-@_for_any_dtype
+@_for_each_dtype
 def add_elements(
-    line: Pointer, sums: Pointer, begin: int, length: int, bands: Bands, inner: int, scale: float
+    line: Elements, sums: Pointer, begin: int, length: int, bands: Bands, inner: int, scale: float
 ) -> None:
     """Adds a source line's share of targets begin..begin+length-1, one element at a time."""
     firsts, counts, weights, taps = bands
     column, channel = divmod(begin, inner)
     for i in range(length):
-        band = pointer(line, firsts[column] * inner + channel)
-        total = np.float32(0)
+        first, total = firsts[column] * inner + channel, _ZERO
         for tap in range(counts[column]):
-            total += weights[column * taps + tap] * widen(band[tap * inner])
+            total += weights[column * taps + tap] * _read(line, first + tap * inner, _ZERO)
         sums[i] += scale * total
         channel += 1
         if channel == inner:
@@ -117,10 +159,10 @@ def _store_integers(target: Pointer, sums: Pointer, length: int, first: int, val
 
 
 @helper
-def store(target: Elements, sums: Pointer, length: int) -> None:
+def store_sums(target: Elements, sums: Pointer, length: int) -> None:
     data, dtype, offset = target
-    if dtype == _FLOAT32:
-        copy(pointer(reinterpret(data, np.float32), offset), sums, length)
+    if dtype == FLOAT32_CODE:
+        copy_run(reinterpret(data, np.float32), offset, sums, 0, length)
     elif dtype == _FLOAT16:
         _store_floats(pointer(reinterpret(data, np.uint16), offset), sums, length)
     elif dtype == _BFLOAT16:

@@ -88,7 +88,7 @@ def _band(axis: Axis, target: int) -> tuple[int, int]:
 
 @helper
 def _pixel_weight(axis: Axis, i: int, gap: int) -> float:
-    """Where the edge pixel repeats, it takes the taps beyond it too."""
+    """The weight of input `i`. A repeated edge pixel also gets the weights of taps beyond it."""
     pitch, low, high = axis.input_pitch, gap, gap
     if axis.filter != Filter.AREA and axis.filter < Filter.ANTIALIASED_LINEAR:
         if i == 0:
@@ -110,7 +110,7 @@ def _output_total(axis: Axis, i: int, gap: int) -> float:
 
 @helper
 def _antialiased_total(axis: Axis, i: int, gap: int) -> float:
-    """Takes the same time for a band of any length.
+    """The sum of an output's weights, in the same time for a band of any length.
 
     Between whole distances the curve is a cubic, so its mean over evenly spaced taps is its mean
     at two points, one standard deviation either side of their centre.

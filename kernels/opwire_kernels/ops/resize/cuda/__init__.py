@@ -8,8 +8,7 @@ import numpy as np
 from opwire_kernels.devices.cuda.gpu import BLOCK, VECTOR_BYTES, GpuRun, GpuTensor, vector_width
 from opwire_kernels.devices.cuda.kernel import Module, divisor, instance, struct
 from opwire_kernels.ops.resize import algorithms, stages
-from opwire_kernels.ops.resize.cuda import tables as cuda_tables
-from opwire_kernels.ops.resize.cuda import tiles
+from opwire_kernels.ops.resize.cuda import tables, tiles
 from opwire_kernels.ops.resize.cuda.passes import MOVES, Launch, Pass, geometry
 from opwire_kernels.ops.resize.spec import DTYPES, Resize
 from opwire_kernels.ops.resize.stages import Stage, Window
@@ -20,7 +19,7 @@ _WORDS = {1: "u8", 2: "u16", 4: "u32", 8: "u64", 16: "uint4"}
 _CONVERSIONS = [
     pair for dtype in DTYPES for pair in ((dtype, dtype), (dtype, FLOAT32), (FLOAT32, dtype))
 ]
-# `direct` takes vectors of channels. Depth maps and scans have too few to be worth compiling that.
+# Vectors of channels are not compiled for 16-bit integers, whose images have few channels.
 _WIDE_CONVERSIONS = [pair for pair in _CONVERSIONS if not {INT16, UINT16} & set(pair)]
 _MODULE = Module(
     "ops/resize/cuda/resize.cu",
@@ -47,9 +46,9 @@ def _direct(
     gpu: GpuRun, problem: Resize, source: GpuTensor, result: GpuTensor, *workspace: GpuTensor
 ) -> None:
     passes = _direct_passes(problem)
-    partials, tables = workspace[: len(passes) - 1], workspace[len(passes) - 1 :]
+    partials, table_space = workspace[: len(passes) - 1], workspace[len(passes) - 1 :]
     for each, target in zip(passes, (*partials, result), strict=True):
-        each.run(gpu, source, target, *tables)
+        each.run(gpu, source, target, *table_space)
         source = target
 
 
@@ -107,11 +106,11 @@ def _direct_launch(
     return Launch(kernel, blocks, BLOCK * width * (stage.taps + MOVES), shape)
 
 
-MODULES = (_MODULE, tiles.MODULE, cuda_tables.MODULE)
+MODULES = (_MODULE, tiles.MODULE, tables.MODULE)
 ALGORITHMS = algorithms.listing(
     pick=_pick,
     tiled=_tiled,
     direct=_direct,
     tile_capacity=tiles.CAPACITY,
-    workspace=cuda_tables.workspace,
+    workspace=tables.workspace,
 )

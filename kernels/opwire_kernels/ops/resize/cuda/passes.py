@@ -8,11 +8,11 @@ import numpy as np
 
 from opwire_kernels.devices.cuda.gpu import BLOCK, GpuRun, GpuTensor
 from opwire_kernels.devices.cuda.kernel import Kernel, divisor, struct
-from opwire_kernels.ops.resize.cuda import tables as cuda_tables
+from opwire_kernels.ops.resize.cuda import tables
 from opwire_kernels.ops.resize.stages import Stage, Window
 
 MOVES = 2  # The work of reading an element and of writing one.
-_THREAD_WORK = 16  # Finding its place, however little it then does.
+_THREAD_WORK = 16  # The fixed cost of a thread: finding its place.
 
 
 class Launch(NamedTuple):
@@ -27,31 +27,31 @@ class Launch(NamedTuple):
 
 
 class Pass:
-    """A stage, with what is slow to work out in Python kept for the next call."""
+    """Runs a stage, and keeps its launch arguments, which are slow to build, for the next call."""
 
     def __init__(self, stage: Stage, launch_for: Callable[[Stage, Window, Window], Launch]):
         self._stage = stage
         self._launch_for = launch_for
-        self._fits_cache = cuda_tables.fits_cache(stage)
+        self._fits_cache = tables.fits_cache(stage)
         self._key = f"resize {stage.rows} {stage.columns}"  # A string remembers its hash.
-        self._windows = cuda_tables.whole(stage.rows), cuda_tables.whole(stage.columns)
-        self._table_specs = tuple(map(cuda_tables.table_spec, self._windows))
+        self._windows = tables.whole(stage.rows), tables.whole(stage.columns)
+        self._table_specs = tuple(map(tables.table_spec, self._windows))
 
     @functools.cached_property
     def _whole_launch(self) -> Launch:
         return self._launch_for(self._stage, *self._windows)
 
-    def run(self, gpu: GpuRun, source: GpuTensor, target: GpuTensor, *tables: GpuTensor) -> None:
-        """`tables` is the workspace for windows. Without it, the cache holds the tables."""
+    def run(self, gpu: GpuRun, source: GpuTensor, target: GpuTensor, *space: GpuTensor) -> None:
+        """`space` is the workspace for windows. Without it, the cache holds the tables."""
         stage = self._stage
-        if not tables and self._fits_cache:
-            make = functools.partial(cuda_tables.tabulate_whole, gpu, stage)
-            tables = gpu.cached(self._key, self._table_specs, make)
-            self._whole_launch.queue(gpu, source, target, *tables)
+        if not space and self._fits_cache:
+            make = functools.partial(tables.tabulate_whole, gpu, stage)
+            cached = gpu.cached(self._key, self._table_specs, make)
+            self._whole_launch.queue(gpu, source, target, *cached)
             return
-        row_space, column_space = tables or (None, None)
-        for rows, row_table in cuda_tables.tabulate_in_windows(gpu, stage.rows, row_space):
-            windows = cuda_tables.tabulate_in_windows(gpu, stage.columns, column_space)
+        row_space, column_space = space or (None, None)
+        for rows, row_table in tables.tabulate_in_windows(gpu, stage.rows, row_space):
+            windows = tables.tabulate_in_windows(gpu, stage.columns, column_space)
             for columns, column_table in windows:
                 launch = self._launch_for(stage, rows, columns)
                 launch.queue(gpu, source, target, row_table, column_table)
@@ -68,6 +68,6 @@ def geometry(stage: Stage, rows: Window, columns: Window) -> np.void:
         source=struct(**stage.source_strides._asdict()),
         target=struct(**stage.target_strides._asdict()),
         target_start=stage.target_start(rows, columns),
-        row_pitch=cuda_tables.pitch(rows),
-        column_pitch=cuda_tables.pitch(columns),
+        row_pitch=tables.pitch(rows),
+        column_pitch=tables.pitch(columns),
     )

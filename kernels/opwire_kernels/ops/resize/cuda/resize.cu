@@ -2,7 +2,7 @@
 #include "ops/resize/cuda/geometry.cuh"
 #include "ops/resize/cuda/sums.cuh"
 
-// `index` is a multiple of N. Unless it can see that, the compiler splits the store.
+// `index` is a multiple of N. The mask tells the compiler so, or it would split the store.
 template <class T, int N>
 __device__ __forceinline__ void store_at(T* target, i64 index, const Vector<T, N>& vector) {
   store(target + (index & -N), vector);

@@ -4,9 +4,9 @@
 #include "ops/resize/cuda/geometry.cuh"
 #include "ops/resize/cuda/sums.cuh"
 
-// cuda/tiles.py has the same three numbers.
+// tiles.py has the same three numbers.
 constexpr int GROUP = 8;  // Lines that a thread sums along the columns at once.
-// Floats of shared memory for one line of every group. Each shelf starts four banks after the last.
+// Shared memory is GROUP shelves of this many floats. The length staggers them by four banks.
 constexpr int SHELF = 772;
 // Vectors of one line that a thread sums down the rows at once.
 template <class T, int N>
