@@ -34,11 +34,11 @@ with opwire.Client(sys.argv[1]) as client:
     ):
         with pytest.raises(opwire.Unimplemented, match="newer"):
             run()
-for name in ("matmul", "conv2d"):
-    with opwire.Client(sys.argv[1]) as client:
-        with pytest.raises(opwire.Unimplemented, match=client.info().version):
-            getattr(client, name)(x.astype("float32"), x.astype("float32"))
-for name, *arguments in ("decode_images", [b"x"], 4), ("image_sizes", [b"x"]), ("encode_images", x):
+for name, *arguments in (
+    ("matmul", x, x), ("conv2d", x, x), ("add", x, 1), ("exp", x), ("sum", x), ("concat", [x, x]),
+    ("getitem", x, 0), ("top_k", x, 1), ("take", x, x), ("softmax", x), ("one_hot", x, 2),
+    ("decode_images", [b"x"], 4), ("image_sizes", [b"x"]), ("encode_images", x),
+):
     with opwire.Client(sys.argv[1]) as client:
         with pytest.raises(opwire.Unimplemented, match=client.info().version):
             getattr(client, name)(*arguments)

@@ -7,7 +7,8 @@ from torch import Tensor, ops
 
 from opwire._client import Client
 from opwire._errors import InvalidArgument
-from opwire._operators import Layout, PadMode, PadWidths, Pair, ResizeMode
+from opwire._image_operators import ResizeMode
+from opwire._operators import Layout, PadMode, PadWidths, Pair
 from opwire.torch import _arguments as arguments
 from opwire.torch._arguments import check_client, check_tensors, converted, refuse
 from opwire.torch._batching import as_one_batch, with_another_axis
