@@ -20,6 +20,7 @@ from opwire._operators import Operators
 from opwire._options import Options
 from opwire._program import Program, is_quick_to_describe
 from opwire._remote import Remote
+from opwire._repeats import program_of_call
 from opwire._reports import Info, Plan
 from opwire._transport.attempts import Attempts
 from opwire._transport.connection import Connection
@@ -119,20 +120,28 @@ class AsyncClient(
     async def _apply(
         self, operator: str, inputs: Mapping[str, Any], parameters: Mapping[str, Any], outputs: int
     ) -> Any:
-        step = Step.record(operator, inputs, parameters, outputs, self._options)
-        results = await _run(self._connection, self._options, step.values())
+        options = self._options
+        if program := program_of_call(operator, inputs, parameters, outputs, options):
+            results = await _run_program(self._connection, options, program)
+        else:
+            step = Step.record(operator, inputs, parameters, outputs, options)
+            results = await _run(self._connection, options, step.values())
         return results[0] if outputs == 1 else tuple(results)
 
 
 async def _run(connection: Connection, options: Options, wanted: Sequence[Any]) -> list[Any]:
-    if options.progress or not is_quick_to_describe(wanted):
-        return await _on_thread(options, calls.run, connection, wanted, options, AsyncRemoteTensor)
-    attempts = Attempts(options.timeout, often_cancelled=True)
+    if is_quick_to_describe(wanted):
+        return await _run_program(connection, options, Program(wanted))
+    return await _on_thread(options, calls.run, connection, wanted, options, AsyncRemoteTensor)
+
+
+async def _run_program(connection: Connection, options: Options, program: Program) -> list[Any]:
+    attempts, progress = Attempts(options.timeout, often_cancelled=True), options.progress
     new_remote = functools.partial(AsyncRemoteTensor, connection, options)
-    with Program(wanted) as program:
-        results = await connection.run_quickly(attempts, program, new_remote)
+    with program:
+        results = None if progress else await connection.run_quickly(attempts, program, new_remote)
         if results is None:
-            results = await _go_on_thread(attempts, connection.run, program, None, new_remote)
+            results = await _go_on_thread(attempts, connection.run, program, progress, new_remote)
         return program.wanted_values(results)
 
 

@@ -29,7 +29,18 @@ def run(
     remote: type[Remote],
 ) -> list[Any]:
     """An array for each wanted value, or a `remote` for each that is kept."""
+    # It is made on the caller's thread, since an input may be tied to that.
+    return run_program(attempts, connection, Program(wanted), options, remote)
+
+
+def run_program(
+    attempts: Attempts,
+    connection: Connection,
+    program: Program,
+    options: Options,
+    remote: type[Remote],
+) -> list[Any]:
     new_remote = functools.partial(remote, connection, options)
-    with Program(wanted) as program:  # On the caller's thread, since an input may be tied to it.
+    with program:
         results = connection.run(attempts, program, options.progress, new_remote)
         return program.wanted_values(results)

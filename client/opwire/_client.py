@@ -10,7 +10,9 @@ from opwire._base_client import BaseClient
 from opwire._graph import Keep, Operand, Recorder, Step, Value, keep_array
 from opwire._operators import Operators
 from opwire._options import Options
+from opwire._program import Program
 from opwire._remote import Remote
+from opwire._repeats import program_of_call
 from opwire._reports import Info, Plan
 from opwire._transport.attempts import Attempts
 from opwire._transport.connection import Connection
@@ -95,8 +97,12 @@ class Client(
     def _apply(
         self, operator: str, inputs: Mapping[str, Any], parameters: Mapping[str, Any], outputs: int
     ) -> Any:
-        step = Step.record(operator, inputs, parameters, outputs, self._options)
-        results = _run(self._connection, self._options, step.values())
+        options = self._options
+        attempts = Attempts(options.timeout)
+        program = program_of_call(operator, inputs, parameters, outputs, options) or Program(
+            Step.record(operator, inputs, parameters, outputs, options).values()
+        )
+        results = calls.run_program(attempts, self._connection, program, options, RemoteTensor)
         return results[0] if outputs == 1 else tuple(results)
 
 

@@ -53,6 +53,24 @@ class Program(Request):
             self._claims.clear()
             raise
 
+    @classmethod
+    def again(
+        cls, serialized: bytes, result_size: ResultSize, arrays: list[Array], remotes: list[Remote]
+    ) -> Self | None:
+        """An earlier program that keeps nothing, on new arrays. None if an input was freed."""
+        program = cls.__new__(cls)
+        Request.__init__(program)
+        program.serialized, program.result_size, program.arrays = serialized, result_size, arrays
+        program._claims, program._file_readers, program._encoded = [], {}, []
+        for array in arrays:
+            program.input_bytes += array.nbytes
+        for remote in remotes:
+            program._claims.append(remote._claim)
+            program.leases.append(remote._lease)
+            if remote._freed:
+                return None
+        return program
+
     def __enter__(self) -> Self:
         return self
 
@@ -82,12 +100,10 @@ class Program(Request):
             results.append((self._name(value, None, "the tensor"), entry is not value))
         short = len(self._inputs) + len(nodes) + len(results) <= _MAX_REMEMBERED_PARTS
         encode = _encode_remembered if short else _encode
-        serialized, self.result_size = encode(tuple(self._inputs), nodes, tuple(results))
-        self.message = messages.ExecuteRequest.FromString(serialized)
-        for name, handle in self._handles.items():
-            self.message.handles[name] = handle
-        size = self.message.ByteSize() if self._handles else len(serialized)
-        if size > framing.MAX_PROGRAM_BYTES:
+        self.serialized, self.result_size = encode(tuple(self._inputs), nodes, tuple(results))
+        if self._handles:  # Two serialized messages in a row are read as one.
+            self.serialized += messages.ExecuteRequest(handles=self._handles).SerializeToString()
+        if (size := len(self.serialized)) > framing.MAX_PROGRAM_BYTES:
             raise ResourceExhausted(
                 f"a program of {len(nodes)} nodes takes "
                 f"{size} bytes to describe; the limit is {framing.MAX_PROGRAM_BYTES}"

@@ -138,7 +138,7 @@ def test_compiling_holds_up_no_other_call(lab, ann, monkeypatch):
 @pytest.mark.parametrize("turn_seconds", [0, 60], ids=["beside other calls", "within its turn"])
 def test_its_kernels_are_charged_once(card, lab, ann, monkeypatch, turn_seconds):
     ended = []
-    monkeypatch.setattr(rpc, "log_call", lambda call, routine: ended.append(call))
+    monkeypatch.setattr(rpc, "log_calls", ended.extend)
     monkeypatch.setattr(launcher, "SLICE_SECONDS", turn_seconds)
     card.kernel_seconds = lambda symbol, blocks: 0.25
     ann.call("acme.shrink", X)

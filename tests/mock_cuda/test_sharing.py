@@ -24,7 +24,7 @@ def only_timing(card, whole_turns):
 def calls(monkeypatch):
     """Those that have ended, as the log gets them."""
     ended = []
-    monkeypatch.setattr(rpc, "log_call", lambda call, routine: ended.append(call))
+    monkeypatch.setattr(rpc, "log_calls", ended.extend)
     return ended
 
 

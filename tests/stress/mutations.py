@@ -56,10 +56,14 @@ def valid_requests(client, stored, per_operator):
     programs = [Program(list(each) if isinstance(each, tuple) else [each]) for each in wanted]
     padded = graph.pad(stored, [(0, 0), (0, 0), (1, 1), (2, 0)], mode="reflect")
     programs.append(Program([opwire.keep(padded), graph.resize(padded, 4)]))
-    programs[-1].message.lease, programs[-1].message.request_id = stored._lease.id, "again"
-    for program in programs:
-        program.message.data.extend(bytes(tensors.wire_bytes(array)) for array in program.arrays)
-    return [program.message for program in programs if program.input_bytes <= MAX_SEED_BYTES]
+    requests = [program.message for program in programs]
+    requests[-1].lease, requests[-1].request_id = stored._lease.id, "again"
+    seeds = []
+    for program, request in zip(programs, requests, strict=True):
+        request.data.extend(bytes(tensors.wire_bytes(array)) for array in program.arrays)
+        if program.input_bytes <= MAX_SEED_BYTES:
+            seeds.append(request)
+    return seeds
 
 
 def send_mutant(wire, seeds, number):

@@ -16,7 +16,7 @@ from opwire._errors import Unsent
 from opwire._transport.channels import InGrpc, Stub
 from opwire._transport.held_stream import HeldCall
 from opwire._transport.threads import SIGNAL_CHECK_SECONDS, in_background
-from opwire._wire.framing import SERVICE
+from opwire._wire.framing import SERVICE, Parts
 from opwire._wire.status import Reason
 
 _Reply = TypeVar("_Reply", bound=Message)
@@ -111,11 +111,11 @@ class Attempts:
             self.unary(stub, f"/{SERVICE}/{method}", request.SerializeToString())
         )
 
-    def execute(self, stub: Stub, request: bytes, reply_bytes: int) -> bytes | memoryview:
+    def execute(self, stub: Stub, request: Parts, reply_bytes: int) -> bytes | memoryview:
         """One attempt at an ExecuteRequest: on a held stream if it can, or else with Execute."""
         call, self.held = self.held, None
         if call is None and "lost" not in self._spent:  # The stream may have been the cause.
-            call = self._try_held(stub, request, max(len(request), reply_bytes))
+            call = self._try_held(stub, request, max(sum(map(len, request)), reply_bytes))
         if call is not None:
             if call.reply is not None:
                 return call.reply
@@ -123,9 +123,9 @@ class Attempts:
                 raise cast(errors.Error, call.take_error())
             if call.may_have_run:
                 self.once("lost")
-        return self.unary(stub, _EXECUTE, request)
+        return self.unary(stub, _EXECUTE, b"".join(request))
 
-    def new_held_call(self, request: bytes, wake: Callable[[], object]) -> HeldCall:
+    def new_held_call(self, request: Parts, wake: Callable[[], object]) -> HeldCall:
         deadline = self._timeout and self._start + self._timeout
         return HeldCall(request, deadline, wake, urgent=self._first_retry is not None)
 
@@ -141,7 +141,7 @@ class Attempts:
         call.cancelled = True  # The server need not be told: it has the deadline too.
         return errors.timed_out(address)
 
-    def _try_held(self, stub: Stub, request: bytes, nbytes: int) -> HeldCall | None:
+    def _try_held(self, stub: Stub, request: Parts, nbytes: int) -> HeldCall | None:
         self.check_cancelled()
         answered = threading.Lock()
         answered.acquire()

@@ -5,7 +5,6 @@ Any thread may call its public methods: they move the work off the main thread b
 
 import functools
 import os
-import secrets
 import sys
 import weakref
 from collections.abc import Sequence
@@ -233,14 +232,13 @@ class Connection:
     ) -> exchange.Outcome:
         if lease is None:
             return self._exchange(attempts, stub, request, progress)
-        request.message.lease = lease.id
-        request.message.request_id = secrets.token_hex(16)
+        request_id = request.keep_under(lease)
         try:
             return self._exchange(attempts, stub, request, progress)
         except BaseException as failure:
             # Unless the server itself failed the call, it may have kept results that never came.
             if not (isinstance(failure, Error) and failure.reason):
-                lease.abandon(request.message.request_id)
+                lease.abandon(request_id)
             raise
 
     def _exchange(

@@ -47,8 +47,8 @@ def unary(attempts: Attempts, stub: Stub, request: Request, progress: Progress |
     return outputs, arrays
 
 
-def pack(request: Request) -> bytes:
-    return framing.pack(request.message, map(tensors.wire_bytes, request.arrays))
+def pack(request: Request) -> framing.Parts:
+    return framing.parts(request.serialized, map(tensors.wire_bytes, request.arrays))
 
 
 def read_reply(reply: bytes | memoryview) -> Outcome:
@@ -57,15 +57,14 @@ def read_reply(reply: bytes | memoryview) -> Outcome:
         response, payloads = framing.unpack(messages.ExecuteResponse, reply)
     else:
         response = messages.ExecuteResponse.FromString(bytes(reply))
-        payloads = response.data
+        payloads = response.data[:]
+    outputs, arrays = response.outputs[:], []
     try:
-        arrays = [
-            np.frombuffer(payload, dtype).reshape(shape).copy()
-            for (shape, dtype), payload in zip(returned_types(response), payloads, strict=True)
-        ]
+        for (shape, dtype), payload in zip(_types(outputs), payloads, strict=True):
+            arrays.append(np.frombuffer(payload, dtype).reshape(shape).copy())
     except ValueError as error:
         raise Internal(_MISMATCH) from error
-    return response.outputs, arrays
+    return outputs, arrays
 
 
 def streamed(
@@ -164,8 +163,16 @@ def _chunks(replies: Iterator[bytes]) -> Iterator[memoryview]:
 
 def returned_types(response: messages.ExecuteResponse) -> list[tuple[tuple[int, ...], DType]]:
     """The shape and dtype of each output that was not kept."""
-    types = [output.type for output in response.outputs if not output.handle]
-    return [(tuple(kind.shape[:]), tensors.dtype_from_code(kind.dtype)) for kind in types]
+    return _types(response.outputs)
+
+
+def _types(outputs: Sequence[messages.Output]) -> list[tuple[tuple[int, ...], DType]]:
+    types = []
+    for output in outputs:
+        if not output.handle:
+            kind = output.type
+            types.append((tuple(kind.shape[:]), tensors.dtype_from_code(kind.dtype)))
+    return types
 
 
 def _fill(arrays: list[Array], chunks: Iterator[memoryview], meter: Meter) -> None:

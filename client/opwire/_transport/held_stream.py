@@ -20,7 +20,7 @@ from typing import Any, Protocol
 
 from opwire import _errors as errors
 from opwire._wire import batches, messages
-from opwire._wire.framing import MAX_MESSAGE_BYTES
+from opwire._wire.framing import MAX_MESSAGE_BYTES, Parts
 from opwire._wire.status import Reason
 
 # A proxy that waits for the whole of a request never lets the welcome through.
@@ -45,7 +45,7 @@ class HeldCall:
     )
 
     def __init__(
-        self, request: bytes, deadline: float | None, wake: Callable[[], object], *, urgent: bool
+        self, request: Parts, deadline: float | None, wake: Callable[[], object], *, urgent: bool
     ) -> None:
         """`wake` is called once, on any thread. An `urgent` call passes those that are queued."""
         self.request = request
@@ -200,11 +200,13 @@ class HeldStream:
                     del call
                 if not self.sent:
                     return
+            elif not (self._queued or self._to_cancel):
+                self._news.get()
+                continue
             with self._lock:
-                parts = [] if self._ended else self._next_batch()
-            if parts:
-                yield b"".join(parts)
-                del parts
+                batch = b"" if self._ended else b"".join(self._next_batch())
+            if batch:
+                yield batch
             else:
                 self._news.get()
 
@@ -218,11 +220,11 @@ class HeldStream:
                 return False
         return True
 
-    def _next_batch(self) -> list[bytes]:
-        parts: list[bytes] = []
+    def _next_batch(self) -> Parts:
+        parts: Parts = []
         while self._to_cancel:
             if (number := self._to_cancel.popleft().number) in self.sent:
-                parts += batches.cancellation(number)
+                parts.append(batches.cancellation(number))
         if not self._queued:
             return parts
         size = batches.MAX_ENTRY_OVERHEAD * len(parts)
@@ -234,13 +236,15 @@ class HeldStream:
                 break
             if call.cancelled or (call.deadline is not None and call.deadline <= now):
                 continue  # Its caller is not waiting any more.
-            size += len(call.request) + batches.MAX_ENTRY_OVERHEAD
+            length = sum(map(len, call.request))
+            size += length + batches.MAX_ENTRY_OVERHEAD
             if parts and size > MAX_MESSAGE_BYTES:
                 self._queued.appendleft(call)
                 break
             call.number = next(self._numbers)
             self.sent[call.number] = call
-            parts += batches.call(call.number, call.request, call.deadline and call.deadline - now)
+            parts.append(batches.call(call.number, length, call.deadline and call.deadline - now))
+            parts += call.request
             room -= 1
         return parts
 

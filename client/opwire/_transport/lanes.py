@@ -57,7 +57,10 @@ class Lane:
     def is_own_thread(self) -> bool:
         """A user's `__del__` can run on a stream's thread, and must not wait for the stream."""
         thread = _thread.get_ident()
-        return any(thread in stream.threads for stream in list(self._streams))
+        for stream in list(self._streams):  # noqa: SIM110 - a generator is slower, in every call
+            if thread in stream.threads:
+                return True
+        return False
 
     def close(self, *, abort: bool) -> None:
         """Without `abort` it takes no lock, so the garbage collector may call it."""
@@ -142,7 +145,7 @@ class Lane:
         self._rest_until = max(self._rest_until, time.monotonic() + seconds)
 
     def calls_on(self, replica: str) -> int:
-        return sum(len(each.sent) for each in list(self._streams) if each.replica == replica)
+        return sum([len(each.sent) for each in list(self._streams) if each.replica == replica])
 
     def wake_streams(self) -> None:
         for stream in list(self._streams):

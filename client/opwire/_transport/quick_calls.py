@@ -6,7 +6,6 @@ outcome in `Attempts.held`, so the rules for retries are written only there.
 
 import asyncio
 import functools
-import secrets
 import threading
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -55,9 +54,7 @@ class QuickCall:
         self._lane = lane
         self._lease = lease
         self._address = address
-        if lease is not None:
-            request.message.lease = lease.id
-            request.message.request_id = secrets.token_hex(16)
+        self._request_id = "" if lease is None else request.keep_under(lease)
 
     def run(self, new_remote: NewRemote) -> list[Any] | None:
         answered = threading.Lock()
@@ -117,4 +114,4 @@ class QuickCall:
     def _give_up(self, call: HeldCall) -> None:
         call.cancel()
         if self._lease is not None:  # The server may have kept results that never came.
-            self._lease.abandon(self._request.message.request_id)
+            self._lease.abandon(self._request_id)

@@ -1,6 +1,7 @@
 """What the transport is given to send."""
 
 import dataclasses
+import secrets
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -21,7 +22,7 @@ class ResultSize:
 class Request:
     """A program, with the data of its inputs."""
 
-    message: messages.ExecuteRequest  # Without the data.
+    serialized: bytes  # An ExecuteRequest without the data.
     result_size: ResultSize
 
     def __init__(self) -> None:
@@ -31,3 +32,15 @@ class Request:
         self.keeps = False  # Whether a result is to become a remote tensor.
         # A SharedCall that a quick call began, and that the next attempt takes over.
         self.begun: object = None
+
+    @property
+    def message(self) -> messages.ExecuteRequest:
+        """A copy."""
+        return messages.ExecuteRequest.FromString(self.serialized)
+
+    def keep_under(self, lease: Lease) -> str:
+        """Readies it for a new attempt, and returns the attempt's request id."""
+        message = self.message
+        message.lease, message.request_id = lease.id, secrets.token_hex(16)
+        self.serialized = message.SerializeToString()
+        return message.request_id

@@ -13,7 +13,7 @@ from opwire._transport.channels import Stub
 from opwire._transport.regions import Region, Regions
 from opwire._transport.request import Progress, Request
 from opwire._wire import messages, tensors
-from opwire._wire.framing import CHUNK_BYTES, REGION_ALIGNMENT
+from opwire._wire.framing import CHUNK_BYTES, REGION_ALIGNMENT, Parts
 from opwire._wire.status import Reason
 from opwire._wire.tensors import Array
 
@@ -69,10 +69,10 @@ class SharedCall:
         self._input_bytes = 0
         self._placement = b""  # Serialized, once the inputs are in the region.
 
-    def pack(self, request: Request) -> bytes:
+    def pack(self, request: Request) -> Parts:
         """Serialized messages that are joined read as one, with the fields of both."""
         self._placement = self._placement or self._write_inputs(request)
-        return b"".join((request.message.SerializeToString(), self._placement))
+        return [request.serialized, self._placement]
 
     def read_reply(self, reply: bytes | memoryview) -> exchange.Outcome:
         response = messages.ExecuteResponse.FromString(bytes(reply))

@@ -4,7 +4,6 @@ What is on the wire is ordinary protobuf. A parser from the library would copy e
 and would fail a whole message for one call that is malformed.
 """
 
-import itertools
 import struct
 from collections.abc import Iterator
 from typing import Any
@@ -29,36 +28,30 @@ MAX_ENTRY_OVERHEAD = 32  # Bytes that an entry adds to its body.
 CLOSING_MESSAGE: bytes = messages.ExecuteManyResponse(closing=True).SerializeToString()
 
 
-def call(number: int, request: bytes, timeout: float | None) -> tuple[bytes, bytes]:
-    """One entry, in two parts. Entries that are joined make a batch."""
+def call(number: int, size: int, timeout: float | None) -> bytes:
+    """The start of an entry, which an ExecuteRequest of this size must follow."""
     limit = b"" if timeout is None else b"%c%b" % (TIMEOUT, _DOUBLE.pack(timeout))
-    return _entry(number, BODY, request, limit)
+    return start_entry(number, BODY, size, limit)
 
 
-def cancellation(number: int) -> tuple[bytes, bytes]:
+def cancellation(number: int) -> bytes:
     fields = b"%c%b%c\1" % (NUMBER, varint(number), CANCEL)
-    return b"%c%b" % (ENTRY, varint(len(fields))), fields
+    return b"%c%b%b" % (ENTRY, varint(len(fields)), fields)
 
 
-def response(number: int, serialized: bytes) -> tuple[bytes, bytes]:
-    return _entry(number, BODY, serialized)
-
-
-def failure(number: int, message: messages.Failure) -> tuple[bytes, bytes]:
-    return _entry(number, FAILURE, message.SerializeToString())
-
-
-def _entry(number: int, tag: int, body: bytes, others: bytes = b"") -> tuple[bytes, bytes]:
-    head = b"%c%b%b%c%b" % (NUMBER, varint(number), others, tag, varint(len(body)))
-    return b"%c%b%b" % (ENTRY, varint(len(head) + len(body)), head), body
+def start_entry(number: int, tag: int, size: int, others: bytes = b"") -> bytes:
+    """All of an entry but the bytes of its last field. Entries that are joined make a batch."""
+    head = b"%c%b%b%c%b" % (NUMBER, varint(number), others, tag, varint(size))
+    return b"%c%b%b" % (ENTRY, varint(len(head) + size), head)
 
 
 def read_entry(entry: memoryview) -> dict[int, Any]:
     """Its fields by tag. Raises DecodeError."""
-    found = list(itertools.islice(fields(entry), _MAX_FIELDS + 1))
-    by_tag = dict(found)
-    if len(found) > min(len(by_tag), _MAX_FIELDS):
-        raise DecodeError("a call has a field twice, or too many fields")
+    by_tag: dict[int, Any] = {}
+    for tag, value in fields(entry):
+        if tag in by_tag or len(by_tag) == _MAX_FIELDS:
+            raise DecodeError("a call has a field twice, or too many fields")
+        by_tag[tag] = value
     return by_tag
 
 
@@ -70,7 +63,10 @@ def fields(message: memoryview) -> Iterator[tuple[int, Any]]:
     """Each field's tag, with an integer or a view of its bytes. Raises DecodeError."""
     position, end = 0, len(message)
     while position < end:
-        tag, position = read_varint(message, position)
+        if (tag := message[position]) < 0x80:
+            position += 1
+        else:
+            tag, position = read_varint(message, position)
         encoding = tag & 7
         if encoding == _VARINT:
             value, position = read_varint(message, position)

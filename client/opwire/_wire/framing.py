@@ -4,7 +4,7 @@ What is on the wire is ordinary protobuf.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
@@ -20,6 +20,7 @@ REGION_NAME_LENGTH = 32
 REGION_ALIGNMENT = 64
 REGION_GRANTED, REGION_TAKEN_BACK = b"R", b"X"
 
+Parts: TypeAlias = list[bytes | memoryview]  # Joined, they are a serialized message.
 _AnyMessage = TypeVar("_AnyMessage", bound=Message)
 
 _PAYLOAD_FIELD = 2  # In every message of ours that has one.
@@ -31,10 +32,16 @@ _MAX_PAYLOADS = 4096  # A message can hold two million empty ones, and each view
 def pack(
     message: Message | None, payloads: Iterable[memoryview], field: int = _PAYLOAD_FIELD
 ) -> bytes:
-    parts: list[bytes | memoryview] = [message.SerializeToString()] if message is not None else []
+    serialized = message.SerializeToString() if message is not None else b""
+    return b"".join(parts(serialized, payloads, field))
+
+
+def parts(serialized: bytes, payloads: Iterable[memoryview], field: int = _PAYLOAD_FIELD) -> Parts:
+    """A message and its tensor bytes, for whoever has more to join them with."""
+    listed: Parts = [serialized]
     for payload in payloads:
-        parts += (_field_header(field, len(payload)), payload)
-    return b"".join(parts)
+        listed += (b"%c%b" % (field << 3 | _LENGTH_DELIMITED, varint(len(payload))), payload)
+    return listed
 
 
 def unpack(
@@ -83,21 +90,22 @@ def split(
     return others, payloads, view[position:]
 
 
-def _field_header(field: int, length: int) -> bytes:
-    return b"%c%b" % (field << 3 | _LENGTH_DELIMITED, varint(length))
-
-
 def varint(value: int) -> bytes:
     """Protobuf's integer: seven bits in each byte, and the top bit set in all but the last."""
     if value < 0x80:
         return b"%c" % value
+    if value < 0x4000:
+        return b"%c%c" % (value & 0x7F | 0x80, value >> 7)
     return b"%c%b" % (value & 0x7F | 0x80, varint(value >> 7))
 
 
 def read_varint(view: memoryview, start: int) -> tuple[int, int]:
     """Its value, and where it ends."""
-    if start < len(view) and view[start] < 0x80:
-        return view[start], start + 1
+    if start + 1 < len(view):  # Most have one or two bytes.
+        if view[start] < 0x80:
+            return view[start], start + 1
+        if view[start + 1] < 0x80:
+            return view[start] & 0x7F | view[start + 1] << 7, start + 2
     value = 0
     for count, byte in enumerate(view[start : start + 10]):
         value |= (byte & 0x7F) << 7 * count

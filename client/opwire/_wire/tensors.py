@@ -18,6 +18,7 @@ DTYPE_CODES: dict[str, Any] = {
     for name, code in messages.DataType.items()
     if code
 }
+_TINY_BYTES = 4096  # Copying so few is quicker than making a view of them.
 _DTYPE_NAMES = {code: name for name, code in DTYPE_CODES.items()}
 
 
@@ -47,8 +48,11 @@ def bytes_of(dense: Array) -> memoryview:
 
 
 def wire_bytes(array: Array) -> memoryview:
-    """Copies only if the array is strided or big-endian."""
-    return bytes_of(np.ascontiguousarray(array, dtype_from_code(dtype_code(array.dtype))))
+    """Copies only if the array is tiny, strided or big-endian."""
+    dtype = dtype_from_code(dtype_code(array.dtype))
+    if array.nbytes <= _TINY_BYTES and array.dtype == dtype:
+        return memoryview(array.tobytes())
+    return bytes_of(np.ascontiguousarray(array, dtype))
 
 
 def chunks(array: Array) -> Iterator[memoryview]:

@@ -4,13 +4,14 @@ import asyncio
 import collections
 import secrets
 import time
+from collections.abc import Awaitable
 from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
 
 from opwire._wire import batches, messages
-from opwire._wire.framing import MAX_MESSAGE_BYTES
+from opwire._wire.framing import MAX_MESSAGE_BYTES, Parts
 from opwire._wire.status import Reason
 from opwire_server._auth.access import Access
 from opwire_server._errors import CallError, malformed
@@ -27,7 +28,7 @@ AGE_SECONDS = 10.0
 # A quarter of the RPCs that the gate and the port allow, so that other methods always find room.
 MAX_STREAMS_PER_TENANT, MAX_STREAMS = 128, 1024
 
-_ENTRIES_PER_PASS = 32  # Of one tenant, in one pass of the event loop. Then others have a turn.
+_ENTRIES_IN_A_ROW = 32  # Of one tenant. Then the event loop serves the others.
 _MAX_UNSENT_REPLIES = 256  # With so many, a stream is not read until its client reads.
 _TICK_SECONDS = 0.5
 _LONGEST_TIMEOUT_SECONDS = 1e8
@@ -44,7 +45,7 @@ class HeldStreams:
         self._access = access
         self._streams: set[_Stream] = set()
         self._counts: collections.Counter[str] = collections.Counter()  # Streams, by tenant.
-        self._entries: dict[str, int] = {}  # Read in this pass of the event loop, by tenant.
+        self._entries: dict[str, int] = {}  # Read since the tenant last gave way.
         # An eighth of the tenant's calls is left for its large ones and its other clients.
         calls = pipeline.limits.calls_per_tenant
         welcome = messages.Welcome(replica=secrets.token_hex(8), max_calls=calls - calls // 8)
@@ -73,20 +74,23 @@ class HeldStreams:
             stream.close(patience=_TICK_SECONDS)
 
     def may_read_entry(self, tenant: str) -> bool:
-        """Counts one, unless the tenant has had its part of this pass of the event loop."""
-        if not self._entries:
-            asyncio.get_running_loop().call_soon(self._entries.clear)
+        """Counts one. After so many of one tenant, its streams must let the event loop go on."""
         count = self._entries[tenant] = self._entries.get(tenant, 0) + 1
-        return count <= _ENTRIES_PER_PASS
+        if count == _ENTRIES_IN_A_ROW + 1:
+            asyncio.get_running_loop().call_soon(self._entries.pop, tenant, None)
+        return count <= _ENTRIES_IN_A_ROW
 
     def _forget(self, stream: "_Stream") -> None:
         stream.release_replies()
         self._streams.remove(stream)
-        self._counts -= collections.Counter([stream.tenant])
+        self._counts[stream.tenant] -= 1
+        if not self._counts[stream.tenant]:
+            del self._counts[stream.tenant]
+            self._entries.pop(stream.tenant, None)
 
 
 class _Stream:
-    """Has a task that reads, one that writes, and one for each call."""
+    """Has a task that reads, and one for each call. Whichever finds nobody writing, writes."""
 
     def __init__(self, streams: HeldStreams, context: Any, tenant: str, identify: Any) -> None:
         self.tenant = tenant
@@ -96,37 +100,34 @@ class _Stream:
         self._loop = asyncio.get_running_loop()
         self._stall_limit = streams.pipeline.settings.stall_limit
         self._calls: dict[int, asyncio.Task[None]] = {}  # Those with no reply yet, by number.
-        self._unsent: collections.deque[tuple[Call, bytes, bytes]] = collections.deque()
+        # Each reply with its call and its size.
+        self._unsent: collections.deque[tuple[Call, int, Parts]] = collections.deque()
         self._being_sent: list[Call] = []
-        self._notice = streams.welcome  # Goes out ahead of the next replies.
-        self._something_to_write, self._room = asyncio.Event(), asyncio.Event()
-        self._opened = self._loop.time()
+        self._notice = b""  # Goes out ahead of the next replies.
+        self._writer: asyncio.Task[None] | None = None
         self._writing_since: float | None = None
+        self._room = asyncio.Event()  # In `_unsent`.
+        self._opened = self._loop.time()
         self._last_call_time: float | None = None  # Set once the client has been asked to leave.
         self._reading = True
-        self._ended = False
+        self._ended: asyncio.Future[Exception | None] = self._loop.create_future()
 
     async def run(self) -> None:
-        writer = self._loop.create_task(self._write())
+        """Returns when every call has its reply, and no more calls are due."""
+        self._announce(self._streams.welcome)
         reader = self._loop.create_task(self._read())
-        running = {reader, writer}
         try:
-            while writer in running:
-                tick = min(_TICK_SECONDS, self._stall_limit / 2)
-                done, running = await asyncio.wait(
-                    running, timeout=tick, return_when=asyncio.FIRST_COMPLETED
-                )
-                for task in done:
-                    task.result()
+            tick = min(_TICK_SECONDS, self._stall_limit / 2)
+            while not (await asyncio.wait([self._ended], timeout=tick))[0]:
                 self._check_clock()
+            if (failure := self._ended.result()) is not None:
+                raise failure
         except (grpc.aio.InternalError, asyncio.InvalidStateError) as error:
             raise asyncio.CancelledError from error  # The client has gone.
         finally:
-            self._ended = True
-            for task in (reader, writer):
-                task.cancel()
-                # Or asyncio would log a failure that nobody awaits.
-                task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            self._end(None)
+            for task in filter(None, (reader, self._writer)):
+                self._loop.call_soon(task.cancel)
             for number in self._calls:
                 self._cancel(number)
             while self._unsent:
@@ -136,8 +137,7 @@ class _Stream:
         """Calls that are on their way are still served, if they come within `patience` seconds."""
         last_call_time = self._loop.time() + patience
         if self._last_call_time is None:
-            self._notice += batches.CLOSING_MESSAGE
-            self._something_to_write.set()
+            self._announce(batches.CLOSING_MESSAGE)
         self._last_call_time = min(last_call_time, self._last_call_time or last_call_time)
 
     def release_replies(self) -> None:
@@ -158,16 +158,30 @@ class _Stream:
             )
         if now - self._opened > AGE_SECONDS:
             self.close(patience=self._stall_limit)
-        self._something_to_write.set()  # The writer looks whether the stream is over.
+        self._end_if_over()
+
+    def _end_if_over(self) -> None:
+        if not (self._calls or self._writer) and (not self._reading or self._overdue):
+            self._end(None)
+
+    def _end(self, failure: Exception | None) -> None:
+        if failure is not None:
+            failure.__traceback__ = failure.__context__ = None  # Their frames hold a message.
+        if not self._ended.done():
+            self._ended.set_result(failure)
 
     async def _read(self) -> None:
-        while (message := await self._context.read()) is not grpc.aio.EOF:
-            try:
+        try:
+            while (message := await self._context.read()) is not grpc.aio.EOF:
                 await self._read_batch(message)
-            except DecodeError:
-                raise malformed("a message is not a serialized ExecuteManyRequest") from None
-            del message  # The next one may be long in coming.
-        self._reading = False
+                del message  # The next one may be long in coming.
+        except DecodeError:
+            self._end(malformed("a message is not a serialized ExecuteManyRequest"))
+        except (CallError, grpc.aio.BaseError, asyncio.InvalidStateError) as failure:
+            self._end(failure)
+        finally:
+            self._reading = False
+            self._end_if_over()
 
     async def _read_batch(self, message: bytes) -> None:
         for tag, value in batches.fields(memoryview(message)):
@@ -194,75 +208,95 @@ class _Stream:
     def _cancel(self, number: int) -> None:
         """A task that is cancelled before its first step never runs, and would give no reply."""
         if task := self._calls.get(number):
-            self._loop.call_soon(task.cancel)
+            self._loop.call_soon(self._cancel_if_running, number, task)
+
+    def _cancel_if_running(self, number: int, task: asyncio.Task[None]) -> None:
+        if self._calls.get(number) is task:  # Otherwise it may be writing everyone's replies.
+            task.cancel()
 
     async def _serve(self, number: int, entry: dict[int, Any]) -> None:
         call, timer = Call(METHOD), None
-        if (timeout := batches.read_timeout(entry)) is not None:
+        if batches.TIMEOUT in entry and (timeout := batches.read_timeout(entry)):
             timeout = min(timeout, _LONGEST_TIMEOUT_SECONDS) if timeout > 0 else 0.0  # Also NaN.
             call.deadline = call.start + timeout
             timer = self._loop.call_later(timeout, self._expire, number, call)
         try:
             rpcs = self._streams.rpcs
-            response = await rpcs.serve(call, self._identify, self._execute, entry, self._context)
+            reply = await rpcs.serve(call, self._identify, self._execute, entry, self._context)
         except asyncio.CancelledError:
             why = "was cancelled" if call.code == "CANCELLED" else "ran past its deadline"
-            call.reason, call.error = Reason.EXPIRED.name, f"the call {why}"
+            call.reason, call.error, reply = Reason.EXPIRED.name, f"the call {why}", None
         finally:
-            del self._calls[number]
+            task = self._calls.pop(number)
+            entry.clear()
             if timer is not None:
                 timer.cancel()
-        if not call.reason:
-            self._queue_reply(call, *batches.response(number, response))
-            return
-        self._queue_reply(call, *batches.failure(number, describe_failure(call)))
-        if call.reason == Reason.BAD_CREDENTIALS.name:
-            self.close(patience=_TICK_SECONDS)
+        self._queue_reply(number, call, reply)
+        del reply
+        if self._writer is None and self._unsent:
+            self._writer = task
+            await self._write()
 
     def _expire(self, number: int, call: Call) -> None:
         call.deadline = min(call.deadline or 0.0, time.monotonic())  # A timer may be a bit early.
         self._cancel(number)
 
-    async def _execute(self, call: Call, entry: dict[int, Any], context: Any) -> Any:
+    def _execute(self, call: Call, entry: dict[int, Any], context: Any) -> Awaitable[Parts]:
         if not entry.keys() <= _KNOWN_TAGS:
             raise unknown_feature("a field of this NumberedRequest")
-        if self._overdue:
+        if self._last_call_time is not None and self._overdue:
             self._streams.pipeline.check_open()
             raise CallError(Reason.OVERLOADED, "the stream is closing; send the call on another")
-        return await self._streams.execute(call, entry.get(batches.BODY, b""), context)
+        return self._streams.execute(call, entry.get(batches.BODY, b""), context)
 
-    def _queue_reply(self, call: Call, head: bytes, body: bytes) -> None:
-        if self._ended:
+    def _queue_reply(self, number: int, call: Call, reply: Parts | None) -> None:
+        if self._ended.done():
             call.release_messages()
             return
+        tag = batches.BODY
+        if reply is None:
+            tag, reply = batches.FAILURE, [describe_failure(call).SerializeToString()]
+            if call.reason == Reason.BAD_CREDENTIALS.name:
+                self.close(patience=_TICK_SECONDS)
+        elif self._writer is not None:  # It may wait long, and must not keep the device's buffers.
+            reply = [b"".join(reply)]
+        size = sum(map(len, reply))
         if call.account is not None:
-            call.host.hold(len(body))
-        self._unsent.append((call, head, body))
-        self._something_to_write.set()
+            call.host.hold(size)
+        self._unsent.append((call, size, [batches.start_entry(number, tag, size), *reply]))
+
+    def _announce(self, notice: bytes) -> None:
+        self._notice += notice
+        if self._writer is None and not self._ended.done():
+            self._writer = self._loop.create_task(self._write())
 
     async def _write(self) -> None:
-        """Returns when every call has its reply, and no more calls are due."""
-        while True:
-            while self._notice or self._unsent:
+        try:
+            if self._calls:
+                await asyncio.sleep(0)  # Calls that ended with this one add their replies.
+            while (self._notice or self._unsent) and not self._ended.done():
                 self._writing_since = self._loop.time()
                 await self._context.write(self._next_batch())
                 self._writing_since = None
                 self.release_replies()
-            if not self._calls and (not self._reading or self._overdue):
-                return
-            self._something_to_write.clear()
-            await self._something_to_write.wait()
+        except Exception as failure:
+            self._end(failure)
+        finally:
+            self._writer = None
+        if self._last_call_time is not None or not self._reading:
+            self._end_if_over()
 
     def _next_batch(self) -> bytes:
-        parts, self._notice = [self._notice], b""
-        size = len(parts[0])
+        parts: Parts = [self._notice]
+        self._notice, total = b"", len(self._notice)
+        if len(self._unsent) >= _MAX_UNSENT_REPLIES:
+            self._room.set()
         while self._unsent:
-            call, head, body = self._unsent[0]
-            size += len(head) + len(body)
-            if size > MAX_MESSAGE_BYTES and self._being_sent:
+            call, size, entry = self._unsent[0]
+            total += size + batches.MAX_ENTRY_OVERHEAD
+            if total > MAX_MESSAGE_BYTES and self._being_sent:
                 break
             self._unsent.popleft()
             self._being_sent.append(call)
-            parts += head, body
-        self._room.set()
+            parts += entry
         return b"".join(parts)

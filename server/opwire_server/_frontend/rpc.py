@@ -20,7 +20,7 @@ from opwire_server._errors import CallError, from_kernel
 from opwire_server._frontend.gate import Gate, when_rpc_ends
 from opwire_server._pipeline.calls import Call
 from opwire_server._pipeline.pipeline import Pipeline
-from opwire_server._telemetry.logs import log_call
+from opwire_server._telemetry.logs import log_calls
 from opwire_server._telemetry.metrics import Metrics
 
 # (call, request, context) -> response. A stream's body uses the context to read and write.
@@ -37,17 +37,17 @@ class Rpcs:
         self._pipeline = pipeline
         self._access = access
         self._metrics = metrics
+        self._unobserved: list[Call] = []
         self._gate = Gate(access, pipeline.settings.stall_limit, self.refuse)
 
     def handler(self, method: str, body: Body, *, routine: bool = False) -> Handler:
-        """A `routine` method is logged only at debug level, unless it fails."""
-
         async def handle(request: Any, context: Any) -> Any:
             remaining = context.time_remaining()
-            call = Call(method, None if remaining is None else time.monotonic() + remaining)
+            deadline = None if remaining is None else time.monotonic() + remaining
+            call = Call(method, deadline, routine)
             when_rpc_ends(call.release_messages)
             identify = functools.partial(self._access.identify, context)
-            response = await self.serve(call, identify, body, request, context, routine=routine)
+            response = await self.serve(call, identify, body, request, context)
             return await _abort(call, context) if call.reason else response
 
         return handle
@@ -59,8 +59,6 @@ class Rpcs:
         body: Body,
         request: Any,
         context: Any,
-        *,
-        routine: bool = False,
     ) -> Any:
         """Every call of every front end passes here. One that fails has its `reason` set."""
         try:
@@ -76,7 +74,7 @@ class Rpcs:
             return None
         finally:
             self._pipeline.end(call)
-            self._observe(call, routine=routine)
+            self._observe(call)
 
     def interceptors(self) -> list[Any]:
         return [self._gate]
@@ -87,12 +85,25 @@ class Rpcs:
         with contextlib.suppress(CallError):
             call.account = self._pipeline.ledger.account(self._access.identify(context))
         self._record_failure(call, refusal)
-        self._observe(call, routine=False)
+        self._observe(call)
         await _abort(call, context)
 
-    def _observe(self, call: Call, *, routine: bool) -> None:
-        self._metrics.record(call)
-        log_call(call, routine=routine)
+    def _observe(self, call: Call) -> None:
+        """A call that succeeded is logged and counted after its reply has left, with any others.
+
+        A failed one is logged first, so that the id in its error always finds its line.
+        """
+        call.seconds = time.monotonic() - call.start
+        self._unobserved.append(call)
+        if call.code != "OK":
+            self._observe_all()
+        elif len(self._unobserved) == 1:
+            asyncio.get_running_loop().call_soon(self._observe_all)
+
+    def _observe_all(self) -> None:
+        calls, self._unobserved = self._unobserved, []
+        self._metrics.record(calls)
+        log_calls(calls)
 
     def _record_failure(self, call: Call, error: Exception) -> None:
         if isinstance(error, KernelError):

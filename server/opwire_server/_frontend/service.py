@@ -36,7 +36,7 @@ class Service:
         methods: list[tuple[str, Any]] = [
             unary("GetInfo", self._get_info),
             unary("Plan", self._plan),
-            unary("Execute", self.execute),
+            unary("Execute", self._execute),
             ("ExecuteStream", grpc.stream_stream_rpc_method_handler(stream)),
             ("ExecuteMany", grpc.stream_stream_rpc_method_handler(held.serve)),
             unary("AcquireLease", self._acquire_lease),
@@ -84,12 +84,16 @@ class Service:
             raise refusal
         return plan.description
 
-    async def execute(self, call: Call, serialized: bytes, context: Any) -> bytes:
-        """Also serves each call of a held stream."""
-        request, data = requests.parse_with_data(messages.ExecuteRequest, serialized)
+    async def execute(self, call: Call, serialized: bytes, context: Any) -> framing.Parts:
+        """Serves Execute, and each call of a held stream."""
+        request, data, program = requests.parse_call(serialized)
         carrier = self._pipeline.carrier_for(request, data)
-        await self._pipeline.execute(call, request, carrier)
-        return framing.pack(*carrier.reply)
+        await self._pipeline.execute(call, request, carrier, program)
+        response, results = carrier.reply
+        return framing.parts(response.SerializeToString(), results)
+
+    async def _execute(self, call: Call, serialized: bytes, context: Any) -> bytes:
+        return b"".join(await self.execute(call, serialized, context))
 
     async def _execute_stream(self, call: Call, unused_iterator: Any, context: Any) -> None:
         await execute_stream(self._pipeline, call, context)

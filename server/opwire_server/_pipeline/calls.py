@@ -1,17 +1,20 @@
 """What is known of one call, for its log line and the metrics."""
 
-import secrets
+import random
 import time
 from dataclasses import dataclass, field
 
 from opwire_server._scheduling.host_memory import Holding
 from opwire_server._scheduling.ledger import Account
 
+_ids = random.Random()  # An id is no secret. This generator is safe from a plug-in's `random.seed`.
 
-@dataclass(eq=False)
+
+@dataclass(eq=False, slots=True)
 class Call:
     method: str
     deadline: float | None = None
+    routine: bool = False  # Then it is logged only at debug level, unless it fails.
     account: Account | None = None  # None until the caller is known.
     operator: str = "none"
     code: str = "OK"
@@ -21,11 +24,12 @@ class Call:
     host: Holding = field(init=False, repr=False)  # Set with `account`.
     received_bytes: int = 0
     sent_bytes: int = 0
+    seconds: float = 0.0  # Set when it ends.
     queue_seconds: float = 0.0
     transfer_seconds: float = 0.0
     device_seconds: float = 0.0
     recorded: dict[str, float] = field(default_factory=dict)  # What the metrics have of those.
-    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    id: str = field(default_factory=lambda: f"{_ids.getrandbits(48):012x}")
     start: float = field(default_factory=time.monotonic)
 
     @property

@@ -101,6 +101,8 @@ class Execution:
             self.call.received_bytes += tensor.nbytes
 
     def check_data(self, data: Sequence[memoryview]) -> None:
+        if list(map(len, data)) == self.plan.upload_sizes:
+            return
         subjects, specs = self.plan.program.input_subjects, self.plan.specs
         requests.check_data([(subjects[name], specs[name]) for name in self.plan.uploads], data)
 
@@ -112,9 +114,11 @@ class Execution:
 
     def ask_for_admission(self, host_memory: int) -> bool:
         """Asks for all that the program needs. Returns False if it must `wait_for_admission`."""
-        self._hold_remote_inputs()
-        self._name_handles()
         plan, account = self.plan, self.call.caller
+        if plan.remote_inputs:
+            self._hold_remote_inputs()
+        if plan.remote_results:
+            self._name_handles()
         host_memory = max(0, host_memory - self.call.host.prepaid)
         self._claim = Claim(account, plan.peak, host_memory, plan.subject)
         self._machinery.admission.request(self._claim)
@@ -199,6 +203,8 @@ class Execution:
         return results
 
     def describe_results(self) -> messages.ExecuteResponse:
+        if self.plan.response is not None:
+            return messages.ExecuteResponse.FromString(self.plan.response)
         response, handles = messages.ExecuteResponse(), iter(self._handles)
         for name, keep in self.plan.program.results:
             kind = requests.write_type(self._spec(name))
@@ -244,11 +250,15 @@ class Execution:
         return TensorSpec.of(self._values[name])
 
     def _inputs_to_copy(self) -> list[str]:
+        if not self._in_place:
+            return self.plan.uploads
         return [name for name in self.plan.uploads if name not in self._in_place]
 
     def _results_to_copy(self) -> list[str]:
         """A reference makes its results in memory of its own, even if it is offered a place."""
         values, in_place = self._values, self._in_place
+        if not in_place:
+            return self.plan.downloads
         return [name for name in self.plan.downloads if values[name] is not in_place.get(name)]
 
     def _hold_remote_inputs(self) -> None:
@@ -266,8 +276,6 @@ class Execution:
             self._values[name] = remote.tensor
 
     def _name_handles(self) -> None:
-        if not self.plan.remote_results:
-            return
         request, store = self._request, self._machinery.store
         if not request.lease:
             raise malformed("a result is to be kept, but lease is empty; AcquireLease gives one")

@@ -20,7 +20,7 @@ from opwire_server._pipeline.execution import Execution, Machinery
 from opwire_server._pipeline.regions import Regions
 from opwire_server._pipeline.shared_memory import SharedMemory
 from opwire_server._pipeline.store import Store
-from opwire_server._planning.planner import Planner, ProgramPlan
+from opwire_server._planning.planner import Planner, ProgramPlan, label
 from opwire_server._scheduling.admission import Admission
 from opwire_server._scheduling.codec_pool import CodecPool
 from opwire_server._scheduling.copiers import Copiers
@@ -59,8 +59,6 @@ class Pipeline:
         self._started = asyncio.Event()
         self._refusal: CallError | None = None
         self.calls: set[Call] = set()
-        self._no_calls = asyncio.Event()
-        self._no_calls.set()
 
     def open(self) -> None:
         self._started.set()
@@ -76,17 +74,11 @@ class Pipeline:
         return self._refusal is not None
 
     async def finish_calls(self, seconds: float) -> bool:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._no_calls.wait(), seconds)
-        return not self.calls
+        return await _wait_until(lambda: not self.calls, seconds)
 
     async def finish_copies(self, seconds: float) -> bool:
         """A cancelled call does not wait for its last copy."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while self.copiers.progress is not None:
-                    await asyncio.sleep(0.01)
-        return self.copiers.progress is None
+        return await _wait_until(lambda: self.copiers.progress is None, seconds)
 
     def close(self) -> None:
         self.store.end_leases(lambda lease: True)
@@ -100,15 +92,12 @@ class Pipeline:
         call.host = self.host_memory.new_holding(account)
         account.calls += 1
         self.calls.add(call)
-        self._no_calls.clear()
 
     def end(self, call: Call) -> None:
         if call.account is None:
             return
         call.account.calls -= 1
         self.calls.remove(call)
-        if not self.calls:
-            self._no_calls.set()
 
     def check_load(self, call: Call) -> None:
         """For calls that bring work. Leases and info are answered however busy their tenant is."""
@@ -164,10 +153,26 @@ class Pipeline:
             return SharedMemory(self.regions, request.placement, data, on_cpu=on_cpu)
         return OneMessage(data, self.limits.unary_result_bytes)
 
-    async def execute(self, call: Call, request: messages.ExecuteRequest, carrier: Carrier) -> None:
-        """Plan, admit, receive, execute, send. `begin` has authenticated the call."""
-        call.host.hold(request.ByteSize() + sum(map(len, carrier.data)))
-        plan = await self.plan(call, request.program, frozenset(request.handles))
+    async def execute(
+        self,
+        call: Call,
+        request: messages.ExecuteRequest,
+        carrier: Carrier,
+        program: bytes | None = None,
+    ) -> None:
+        """Plan, admit, receive, execute, send. `begin` has authenticated the call.
+
+        `program` is the request's, serialized, if the front end has that at hand.
+        """
+        remote_inputs = frozenset(request.handles)
+        size = request.ByteSize() + sum(map(len, carrier.data))
+        if program and (plan := self._planner.remembered(program, remote_inputs)):
+            call.operator = plan.label
+            call.host.hold(size + len(program) * _PARSED_GROWTH)
+            self.check_load(call)
+        else:
+            call.host.hold(size)
+            plan = await self.plan(call, request.program, remote_inputs)
         with Execution(self._machinery, call, request, plan) as execution:
             if not execution.ask_for_admission(carrier.accept(execution)):
                 await carrier.wait_for_admission(execution)
@@ -177,9 +182,15 @@ class Pipeline:
             execution.keep_results()
 
 
+async def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while not condition():
+                await asyncio.sleep(0.01)
+    return condition()
+
+
 def _label(program: messages.Program, operators: Container[str]) -> str:
-    """What logs and metrics call a program: one of a fixed set."""
-    if len(program.nodes) == 1:
-        name = parameters.operator_of(program.nodes[0])
-        return name if name in operators else "none"
-    return "graph" if program.nodes else "transfer"
+    """For a program that is not planned yet, and may name any operator."""
+    name = parameters.operator_of(program.nodes[0]) if program.nodes else ""
+    return label(len(program.nodes), name if name in operators else "none")

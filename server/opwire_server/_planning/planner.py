@@ -91,6 +91,24 @@ class ProgramPlan:
         return f"the graph of {len(self.steps)} nodes" if self.steps else "the transfer"
 
     @cached_property
+    def label(self) -> str:
+        nodes = self.program.nodes
+        return label(len(nodes), nodes[0].operator.name if nodes else "")
+
+    @cached_property
+    def upload_sizes(self) -> list[int]:
+        return [self.specs[name].nbytes for name in self.uploads]
+
+    @cached_property
+    def response(self) -> bytes | None:
+        """A serialized ExecuteResponse without data, if every run of the program has the same."""
+        if self.remote_results or any(step.plan.problem.bounded_outputs for step in self.steps):
+            return None
+        types = [requests.write_type(self.specs[name]) for name in self.downloads]
+        outputs = [messages.Output(type=kind) for kind in types]
+        return bytes(messages.ExecuteResponse(outputs=outputs).SerializeToString())
+
+    @cached_property
     def description(self) -> bytes:
         """A serialized PlanResponse."""
         nodes = [
@@ -107,6 +125,11 @@ class ProgramPlan:
         response = messages.PlanResponse(peak_memory=self.peak.nbytes, work=self.work, nodes=nodes)
         response.result_bytes = min(self.download_bytes, 2**63 - 1)
         return bytes(response.SerializeToString())
+
+
+def label(nodes: int, first_operator: str) -> str:
+    """What logs and metrics call a program: one of a fixed set."""
+    return first_operator if nodes == 1 else "graph" if nodes else "transfer"
 
 
 class _Stints:
@@ -134,13 +157,19 @@ class Planner:
         )
         self._plugin_threads = ThreadPoolExecutor(4, "opwire-planner")
 
+    def remembered(self, program: bytes, remote_inputs: frozenset[str]) -> ProgramPlan | None:
+        """`program` is serialized as in `plan`."""
+        try:
+            return self._cache[program, remote_inputs][0]
+        except KeyError:
+            return None
+
     async def plan(self, message: messages.Program, remote_inputs: frozenset[str]) -> ProgramPlan:
         serialized = message.SerializeToString(deterministic=True)
-        signature = serialized, remote_inputs
-        if cached := self._cache.get(signature):
-            return cached[0]
+        if plan := self.remembered(serialized, remote_inputs):
+            return plan
         plan = await self._plan(message, remote_inputs)
-        self._cache[signature] = plan, len(serialized)
+        self._cache[serialized, remote_inputs] = plan, len(serialized)
         return plan
 
     async def count_outputs(self, message: messages.Program) -> int:

@@ -1,5 +1,6 @@
 """Reads requests that nobody has vouched for."""
 
+import functools
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -16,6 +17,8 @@ from opwire_server._errors import CallError, malformed
 _Request = TypeVar("_Request", bound=Message)
 
 MAX_NAME_LENGTH = 128
+_DATA_FIELD = 2
+_REMEMBERED_REQUESTS, _MAX_REMEMBERED_BYTES = 256, 4096  # The latter is for one, without its data.
 _MAX_RANK = 32
 _MAX_EXTENT = 2**59  # Elements: NumPy refuses more bytes than 2**63, even in an empty array.
 
@@ -33,6 +36,27 @@ def parse_with_data(kind: type[_Request], serialized: bytes) -> tuple[_Request, 
     except DecodeError:
         raise _not_a(kind) from None
     return _known(request), data
+
+
+def parse_call(serialized: bytes) -> tuple[messages.ExecuteRequest, list[memoryview], bytes | None]:
+    """The request, its data, and for a short one its serialized program, which finds its plan.
+
+    Repeated calls share one request, so nobody may change it.
+    """
+    try:
+        others, data, unscanned = framing.split(serialized, _DATA_FIELD)
+    except DecodeError:
+        raise _not_a(messages.ExecuteRequest) from None
+    if unscanned or sum(map(len, others)) > _MAX_REMEMBERED_BYTES:
+        return *parse_with_data(messages.ExecuteRequest, serialized), None
+    request, program = _parse_remembered(b"".join(others))
+    return request, data, program
+
+
+@functools.lru_cache(_REMEMBERED_REQUESTS)
+def _parse_remembered(serialized: bytes) -> tuple[messages.ExecuteRequest, bytes]:
+    request = parse(messages.ExecuteRequest, serialized)
+    return request, request.program.SerializeToString(deterministic=True)
 
 
 def unknown_feature(what: str) -> CallError:

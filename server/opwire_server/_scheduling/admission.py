@@ -17,7 +17,7 @@ _HEADROOM = 1 / 8
 _CALL_COST = 64 << 10  # In bytes, so that tiny calls are not free.
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Claim:
     """A call's need of memory, from when it arrives until it is released."""
 
@@ -51,6 +51,9 @@ class Admission:
         claim.turn = max(self._clock, account.admission_clock)
         claim.cost = (claim.memory.nbytes + _CALL_COST) / account.tenant.weight
         account.admission_clock = claim.turn + claim.cost
+        if not self._queue and self._fits_tenant(claim) and self._ledger.fits_now(claim.memory):
+            self._grant(claim)
+            return
         bisect.insort(self._queue, claim, key=lambda queued: queued.turn)
         account.waiting += 1
         self.dispatch()
@@ -70,7 +73,8 @@ class Admission:
             ) from None
 
     def shrink(self, claim: Claim, memory: Memory) -> None:
-        self._ledger.reserve(claim.account, memory + -claim.memory)
+        self._ledger.give_back(claim.account, claim.memory)
+        self._ledger.reserve(claim.account, memory)
         claim.memory = memory
         self.dispatch()
 
@@ -78,7 +82,7 @@ class Admission:
         if claim.granted:
             claim.granted = False
             claim.account.running -= 1
-            self._ledger.reserve(claim.account, -claim.memory)
+            self._ledger.give_back(claim.account, claim.memory)
             self._host_memory.reserve(claim.account, -claim.host_memory)
             self._overtakers.discard(claim)
             self.last_release = time.monotonic()
@@ -92,11 +96,16 @@ class Admission:
 
     def dispatch(self) -> None:
         """Grants what fits now."""
+        if not self._queue:
+            return
+        most_running = self._limits.running_calls_per_tenant
         aged = time.monotonic() - AGE_SECONDS
         held_back: set[Account] = set()
         blocked: Claim | None = None  # The first aged claim that waits for others' memory.
         for claim in list(self._queue):
             account = claim.account
+            if account.running >= most_running:  # Most of a long queue, so it is tested first.
+                continue
             if refusal := self._ledger.refusal(account, claim.memory, claim.subject):
                 self._refuse(claim, refusal)  # Remote tensors were added while it waited.
             elif account in held_back or not self._fits_tenant(claim):
@@ -105,9 +114,11 @@ class Admission:
             elif not self._ledger.fits_now(claim.memory):
                 blocked = blocked or (claim if claim.since < aged else None)
             elif blocked is None:
+                self._dequeue(claim)
                 self._grant(claim)
             elif self._fits_beside(claim, blocked):
                 self._overtakers.add(claim)
+                self._dequeue(claim)
                 self._grant(claim)
 
     def _fits_tenant(self, claim: Claim) -> bool:
@@ -119,7 +130,7 @@ class Admission:
         return (
             account.running < limits.running_calls_per_tenant
             and account.used + claim.memory.nbytes <= self._ledger.quota(account)
-            and self._ledger.fits_now(claim.memory + Memory(headroom, headroom))
+            and self._ledger.fits_now(claim.memory, spare=headroom)
             and (not claim.host_memory or self._host_memory.fits(account, claim.host_memory))
         )
 
@@ -129,7 +140,6 @@ class Admission:
         return self._ledger.fits_alone(sum((each.memory for each in claims), Memory()))
 
     def _grant(self, claim: Claim) -> None:
-        self._dequeue(claim)
         self._clock = max(self._clock, claim.turn)
         claim.granted = True
         claim.account.running += 1

@@ -115,7 +115,7 @@ class Holding:
     def hold(self, nbytes: int) -> None:
         """From now on, the call's messages take this much beyond what admission has reserved."""
         self.held = nbytes
-        buffered = max(0, nbytes - self.prepaid)
+        buffered = nbytes - self.prepaid if nbytes > self.prepaid else 0
         self._account.buffered += buffered - self._buffered
         self._buffered = buffered
 

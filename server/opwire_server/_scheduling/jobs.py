@@ -38,7 +38,8 @@ class Job:
         self.cancelled = False
         self.failure: Exception | None = None
         self.loop = asyncio.get_running_loop()
-        self.finished = asyncio.Event()
+        self.finished = False
+        self.waiter: asyncio.Future[None] = self.loop.create_future()
         self.greenlet: Any = None  # While it is paused.
         self.errand: Errand | None = None  # While it waits for one.
 
@@ -47,6 +48,12 @@ class Job:
         failure = self.failure
         reported = isinstance(failure, CallError) and failure.reason is Reason.DEVICE_FAULT
         return reported or isinstance(failure, DeviceFaultError)
+
+    def finish(self) -> None:
+        """On the event loop."""
+        self.finished = True
+        if not self.waiter.done():
+            self.waiter.set_result(None)
 
     def fail(self, failure: Exception) -> None:
         """Stops it at its next checkpoint. The first failure counts, or else a device fault."""
@@ -67,6 +74,8 @@ def next_job(jobs: list[Job], turn: int) -> Job:
 
     The rest go to the job that has run least, so that a short one passes a long one.
     """
+    if len(jobs) == 1:
+        return jobs[0]
     if turn % 2:
         return min(jobs, key=lambda job: (not job.cancelled, job.since))
     return min(jobs, key=lambda job: (not job.cancelled, job.device_seconds, job.since))

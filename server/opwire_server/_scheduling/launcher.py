@@ -12,6 +12,7 @@ import collections
 import contextlib
 import contextvars
 import functools
+import queue
 import threading
 import time
 from collections.abc import Callable
@@ -50,15 +51,19 @@ class Launcher:
         self._device = device
         self._queues: dict[Account, list[Job]] = {}
         self._on_device: collections.deque[_Queued] = collections.deque()
-        lock = threading.Lock()
-        self._changed, self._queued = threading.Condition(lock), threading.Condition(lock)
+        self._lock = threading.Lock()
+        # An item in one of these makes its thread look again. They cost less than a Condition.
+        self._wake_launcher: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._wake_collector: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._clock = 0.0
         self._turn_start = 0.0
         self._last_checkpoint: float | None = None  # None between turns.
         self._job: Job | None = None  # Whose turn it is.
-        self._spare_greenlet: Any = None  # A new one maps memory: a tenth of a small call's time.
+        self._spare_greenlet: Any = None  # Reused, since making one is slow.
         self._stopping = self._stopped = False
         self._unfinished: set[Job] = set()
+        self._ended_jobs: collections.deque[Job] = collections.deque()  # For the event loop.
+        self._loop_is_told = False
         self._errand_threads = ErrandThreads()
         self._codec_pool = codec_pool
         self._jobs_on_errands = 0
@@ -74,7 +79,7 @@ class Launcher:
     @property
     def progress(self) -> float | None:
         """Stays the same while either thread is held up; None while the device is idle."""
-        with self._changed:
+        with self._lock:
             oldest = self._on_device[0].since if self._on_device else None
         return min(filter(None, (oldest, self._last_checkpoint)), default=None)
 
@@ -83,17 +88,18 @@ class Launcher:
         if self.stuck:
             raise _device_hung()
         self._unfinished.add(job)
-        with self._changed:
+        with self._lock:
             self._arrive(job)
         try:
-            await job.finished.wait()
+            await job.waiter
         except asyncio.CancelledError:
             job.cancelled = True
             if (errand := job.errand) is not None:
                 errand.future.cancel()  # If it still waits for a thread.
-            while not job.finished.is_set():
+            while not job.finished:
+                job.waiter = job.loop.create_future()
                 with contextlib.suppress(asyncio.CancelledError):
-                    await job.finished.wait()
+                    await job.waiter
             if not job.broke_device:  # That must not go unnoticed.
                 raise
         finally:
@@ -128,7 +134,7 @@ class Launcher:
             self._wait_for(job, errand, 0)
 
     def _charge(self, job: Job, seconds: float) -> None:
-        with self._changed:
+        with self._lock:
             job.on_turn(seconds)
             job.device_seconds += seconds
             job.account.device_clock += seconds / job.account.tenant.weight
@@ -153,12 +159,11 @@ class Launcher:
         for job in self._unfinished:
             job.cancelled = True
             job.failure = _device_hung()
-            job.finished.set()
+            job.finish()
 
     def close(self) -> None:
-        with self._changed:
-            self._stopping = True
-            self._changed.notify()
+        self._stopping = True
+        _wake(self._wake_launcher)
         for thread in () if self.stuck else self._threads:
             thread.join()
         self._errand_threads.close(wait=not self.stuck)
@@ -168,10 +173,10 @@ class Launcher:
         if job.account not in self._queues:  # Time spent idle earns no credit.
             job.account.device_clock = max(job.account.device_clock, self._clock)
         self._enqueue(job)
-        self._changed.notify()
+        _wake(self._wake_launcher)
 
     def _return_from_errand(self, job: Job) -> None:
-        with self._changed:
+        with self._lock:
             self._jobs_on_errands -= 1
             self._arrive(job)
 
@@ -182,38 +187,35 @@ class Launcher:
         while self._take_turn():
             if not self._has_collector:
                 self._finish_oldest_turn()
-        with self._queued:
-            self._stopped = True
-            self._queued.notify()
+        self._stopped = True
+        _wake(self._wake_collector)
         if self._spare_greenlet:
             self._spare_greenlet.switch()  # With no job it ends. Suspended, it is never freed.
 
     def _take_turn(self) -> bool:
-        with self._changed:
-            self._changed.wait_for(
-                lambda: (
-                    self._has_room()
-                    if self._queues
-                    else self._stopping and not self._jobs_on_errands
-                )
-            )
-            if not self._queues:
-                return False
-            job = self._choose()
+        while True:
+            with self._lock:
+                if self._queues and self._has_room():
+                    job = self._choose()
+                    break
+                if self._stopping and not (self._queues or self._jobs_on_errands):
+                    return False
+            self._wake_launcher.get()
         self._last_checkpoint = self._turn_start = time.monotonic()
         turn = self._device.turn = Turn()
         turn.start = self._mark(job)
         is_last = self._advance(job)
         turn.end = self._mark(job)
         self._device.turn = self._last_checkpoint = None
-        with self._changed:
+        with self._lock:
             job.device_seconds += turn.expected_seconds  # Until the real time is known.
             if job.errand is not None:
                 self._jobs_on_errands += 1
             elif not is_last:
                 self._enqueue(job)
             self._on_device.append(_Queued(job, turn, is_last, self._turn_start))
-            self._queued.notify()
+        if self._has_collector:
+            _wake(self._wake_collector)
         if (errand := job.errand) is not None:
             errand.start = turn.end  # One that has yet to start sets its own.
             errand.future.add_done_callback(lambda _: self._return_from_errand(job))
@@ -227,9 +229,14 @@ class Launcher:
         )
 
     def _choose(self) -> Job:
-        # Newcomers start from this clock, so it holds no guess that may yet be taken back.
-        self._clock = max(self._clock, min(account.device_clock for account in self._queues))
-        account = min(self._queues, key=self._expected_clock)
+        if len(self._queues) == 1:
+            (account,) = self._queues
+            earliest = account.device_clock
+        else:
+            account = min(self._queues, key=self._expected_clock)
+            earliest = min(other.device_clock for other in self._queues)
+        # A tenant that was idle starts from this clock, so it counts only measured time.
+        self._clock = max(self._clock, earliest)
         account.turns += 1
         job = next_job(self._queues[account], account.turns)
         self._queues[account].remove(job)
@@ -286,11 +293,13 @@ class Launcher:
 
     def _collect(self) -> None:
         while True:
-            with self._queued:
-                self._queued.wait_for(lambda: self._on_device or self._stopped)
-                if not self._on_device:
-                    return
-            self._finish_oldest_turn()
+            stopped = self._stopped  # Read first: the launcher sets it after its last turn.
+            if self._on_device:
+                self._finish_oldest_turn()
+            elif stopped:
+                return
+            else:
+                self._wake_collector.get()
 
     def _finish_oldest_turn(self) -> None:
         job, turn, is_last, _ = self._on_device[0]
@@ -302,16 +311,29 @@ class Launcher:
                 job.collect()
         except Exception as failure:
             job.fail(failure)
-        with self._changed:
+        with self._lock:
             job.device_seconds += seconds - turn.expected_seconds
             job.account.device_clock += seconds / job.account.tenant.weight
             self._on_device.popleft()
             if self._queues:
-                self._changed.notify()
+                _wake(self._wake_launcher)
             elif not self._on_device:  # Time that nobody else wanted is not owed to anyone.
                 self._clock = max(self._clock, job.account.device_clock)
         if is_last and not self.stuck:
-            job.loop.call_soon_threadsafe(job.finished.set)
+            self._ended_jobs.append(job)
+            if not self._loop_is_told:  # It is woken once for all that end before it looks.
+                self._loop_is_told = True
+                job.loop.call_soon_threadsafe(self._finish_jobs)
+
+    def _finish_jobs(self) -> None:
+        self._loop_is_told = False
+        while self._ended_jobs:
+            self._ended_jobs.popleft().finish()
+
+
+def _wake(thread: queue.SimpleQueue[None]) -> None:
+    if thread.empty():
+        thread.put(None)
 
 
 def _device_hung() -> CallError:

@@ -84,10 +84,14 @@ class Ledger:
         return min(account.tenant.memory or self.limits.memory_bytes, self.limits.memory_bytes)
 
     def reserve(self, account: Account, memory: Memory) -> None:
-        """Negative amounts give back."""
         account.reserved += memory.nbytes
         self.reserved += memory.nbytes
         self._reserved_footprint += memory.footprint
+
+    def give_back(self, account: Account, memory: Memory) -> None:
+        account.reserved -= memory.nbytes
+        self.reserved -= memory.nbytes
+        self._reserved_footprint -= memory.footprint
 
     def count_remote(self, account: Account, tensor: Any, change: int) -> None:
         """`change` is 1 for a tensor that comes, and -1 for one that goes."""
@@ -101,8 +105,13 @@ class Ledger:
         if was_used != (pages in users):
             self._remote_footprint += change * len(pages) * self._device.page_bytes
 
-    def fits_now(self, memory: Memory) -> bool:
-        return self.fits_alone(memory + Memory(self.reserved, self._reserved_footprint))
+    def fits_now(self, memory: Memory, spare: int = 0) -> bool:
+        """Whether it fits beside all that is in use, and leaves `spare` bytes."""
+        nbytes = self.remote_bytes + self.reserved + memory.nbytes
+        footprint = self._remote_footprint + self._reserved_footprint + memory.footprint
+        return nbytes + spare <= self.limits.memory_bytes and (
+            footprint + spare <= self._device.capacity
+        )
 
     def fits_alone(self, memory: Memory) -> bool:
         """Whether it fits beside the remote tensors."""

@@ -1,12 +1,14 @@
 """The log: one JSON object per line, so that no text in it can pass for another line."""
 
-import datetime
+import functools
 import json
 import logging
 import os
 import sys
 import threading
 import time
+from collections.abc import Sequence
+from json.encoder import encode_basestring_ascii as _json
 from typing import Any
 
 from opwire_server._pipeline.calls import Call
@@ -14,33 +16,63 @@ from opwire_server._telemetry.stderr import Stderr
 
 _calls = logging.getLogger("opwire.calls")
 _log = logging.getLogger("opwire.server")
+_LEVELS = {logging.DEBUG: "debug", logging.INFO: "info"}
+_direct: Stderr | None = None  # Where the lines of calls go, once the log is ours.
 
 
-def log_call(call: Call, *, routine: bool) -> None:
-    level = logging.DEBUG if routine and call.code == "OK" else logging.INFO
-    if not _calls.isEnabledFor(level):
-        return
-    fields = {
-        "call_id": call.id,
-        "method": call.method,
-        "tenant": call.account.tenant.name if call.account else None,
-        "operator": call.operator,
-        "code": call.code,
-        "ms": _milliseconds(time.monotonic() - call.start),
-        "queue_ms": _milliseconds(call.queue_seconds),
-        "transfer_ms": _milliseconds(call.transfer_seconds),
-        "device_ms": _milliseconds(call.device_seconds),
-        "received_bytes": call.received_bytes,
-        "sent_bytes": call.sent_bytes,
-    }
+def log_calls(calls: Sequence[Call]) -> None:
+    """One line for each. They have ended."""
+    calls = [call for call in calls if _calls.isEnabledFor(_level(call))]
+    if _direct is None:  # Another program's process, whose logging is its own.
+        for call in calls:
+            fields = json.loads(f"{{{_call_fields(call)}}}")
+            _calls.log(_level(call), "call", extra={"fields": fields})
+    elif calls:
+        # `logging` would take longer over a line than the rest of the server over a small call.
+        start = f'{{"time": "{_timestamp(time.time())}", "level": '
+        lines = [
+            f'{start}"{_LEVELS[_level(call)]}", "message": "call", {_call_fields(call)}}}\n'
+            for call in calls
+        ]
+        _direct.write("".join(lines).encode(), important=False)
+
+
+def _level(call: Call) -> int:
+    return logging.DEBUG if call.routine and call.code == "OK" else logging.INFO
+
+
+def _call_fields(call: Call) -> str:
+    """Members of a JSON object. Any text that is not from a fixed set is quoted by `_json`."""
+    tenant = _json(call.account.tenant.name) if call.account else "null"
+    fields = (
+        f'"call_id": "{call.id}", "method": "{call.method}", "tenant": {tenant}, '
+        f'"operator": {_json(call.operator)}, "code": "{call.code}", '
+        f'"ms": {call.seconds * 1e3:.3f}, "queue_ms": {call.queue_seconds * 1e3:.3f}, '
+        f'"transfer_ms": {call.transfer_seconds * 1e3:.3f}, '
+        f'"device_ms": {call.device_seconds * 1e3:.3f}, '
+        f'"received_bytes": {call.received_bytes}, "sent_bytes": {call.sent_bytes}'
+    )
+    if call.code == "OK":
+        return fields
     if call.reason:
-        fields["reason"] = call.reason
+        fields += f', "reason": "{call.reason}"'
     if call.error and not call.error_quotes_data:
-        fields["error"] = call.error
-    _calls.log(level, "call", extra={"fields": fields})
+        fields += f', "error": {_json(call.error)}'
+    return fields
+
+
+def _timestamp(moment: float) -> str:
+    seconds, milliseconds = divmod(int(moment * 1000), 1000)
+    return f"{_date_and_time(seconds)}.{milliseconds:03}+00:00"
+
+
+@functools.lru_cache(maxsize=1)
+def _date_and_time(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
 def log_to_stderr(level: str) -> Stderr:
+    global _direct
     # gRPC's core writes text of its own, by default even for each failed TLS handshake.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     handler = _StderrHandler()
@@ -48,12 +80,12 @@ def log_to_stderr(level: str) -> Stderr:
     logging.getLogger("opwire").setLevel(level.upper())
     logging.captureWarnings(True)
     sys.unraisablehook = threading.excepthook = _log_uncaught
+    _direct = handler.stderr
     return handler.stderr
 
 
 def dropped_lines() -> int:
-    handlers = logging.getLogger().handlers
-    return sum(each.stderr.dropped for each in handlers if isinstance(each, _StderrHandler))
+    return _direct.dropped if _direct else 0
 
 
 def _log_uncaught(failure: Any) -> None:
@@ -84,9 +116,8 @@ class _StderrHandler(logging.Handler):
 
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        moment = datetime.datetime.fromtimestamp(record.created, datetime.UTC)
         line = {
-            "time": moment.isoformat(timespec="milliseconds"),
+            "time": _timestamp(record.created),
             "level": record.levelname.lower(),
             "message": record.getMessage(),
             **getattr(record, "fields", {}),
@@ -94,7 +125,3 @@ class _JsonFormatter(logging.Formatter):
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
         return json.dumps(line)
-
-
-def _milliseconds(seconds: float) -> float:
-    return round(seconds * 1000, 3)

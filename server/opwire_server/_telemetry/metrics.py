@@ -1,10 +1,10 @@
 """Prometheus metrics. No label takes a client's text, and every label's set is bounded."""
 
 import collections
+import functools
 import logging
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from prometheus_client import (
@@ -90,15 +90,17 @@ class Metrics:
             self._http.shutdown()
             self._http.server_close()
 
-    def record(self, call: Call) -> None:
+    def record(self, calls: Sequence[Call]) -> None:
+        """They have ended."""
         if self._http is None:
             return
-        labels = self._labels(call)
-        self._calls.labels(*labels, call.method, call.code).inc()
-        if call.code != "OK":
-            self._errors.labels(*labels, call.reason or call.code).inc()
-        self._latency.labels(*labels).observe(time.monotonic() - call.start)
-        self._add_totals(call)
+        for call in calls:
+            labels = self._labels(call)
+            _series(self._calls, *labels, call.method, call.code).inc()
+            if call.code != "OK":
+                _series(self._errors, *labels, call.reason or call.code).inc()
+            _series(self._latency, *labels).observe(call.seconds)
+            self._add_totals(call)
 
     def record_running_calls(self) -> None:
         """So that a long call's use shows while it lasts."""
@@ -109,10 +111,11 @@ class Metrics:
                 self._add_totals(call)
 
     def _add_totals(self, call: Call) -> None:
+        labels = self._labels(call)
         for field, counter in self._totals.items():
             total, recorded = getattr(call, field), call.recorded.get(field, 0)
             if total > recorded:
-                counter.labels(*self._labels(call)).inc(total - recorded)
+                _series(counter, *labels).inc(total - recorded)
                 call.recorded[field] = total
 
     def _labels(self, call: Call) -> tuple[str, str]:
@@ -148,6 +151,12 @@ class Metrics:
         if len(self._tenant_labels) < MAX_TENANT_LABELS and is_valid_name(tenant):
             self._tenant_labels.add(tenant)
         return tenant if tenant in self._tenant_labels else "(other)"
+
+
+@functools.lru_cache(maxsize=1024)
+def _series(metric: Counter | Histogram, *labels: str) -> Any:
+    """Looking one up takes the library longer than adding to it."""
+    return metric.labels(*labels)
 
 
 def _log_failed_scrape(*connection: object) -> None:

@@ -26,17 +26,18 @@ class Stderr:
         self._writes_at_once = _make_prompt(self._descriptor)
         self._backlog: collections.deque[bytes] = collections.deque()
         self._backlog_bytes = 0
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         threading.Thread(target=self._write_backlog, name="opwire-log", daemon=True).start()
 
     def write(self, line: bytes, *, important: bool) -> None:
-        """Drops the line if the backlog is full. Important lines have twice the room."""
-        with self._changed:
+        """Whole lines, dropped if the backlog is full. Important ones have twice the room."""
+        with self._lock:
             if self._writes_at_once and not self._backlog:
                 line = self._try(line)
             elif self._backlog_bytes > _BACKLOG_BYTES * (2 if important else 1):
-                self.dropped += 1
-                self._missed += 1
+                self.dropped += line.count(b"\n")
+                self._missed += line.count(b"\n")
                 return
             if line:
                 self._backlog.append(line)
@@ -55,7 +56,7 @@ class Stderr:
             return line
         except OSError:  # The reader has gone, or the disk is full.
             with self._changed:
-                self.dropped += 1
+                self.dropped += line.count(b"\n")
             return b""
 
     def _write_backlog(self) -> None:
