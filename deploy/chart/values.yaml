@@ -6,7 +6,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: [] # Such as [{name: registry}].
 
-replicas: 2
+replicas: 2 # With autoscaling, the minimum.
 device: cuda # Each pod then asks for one gpuResource. Or cpu.
 gpuResource: nvidia.com/gpu
 resources:
@@ -18,6 +18,10 @@ tenantsSecret: "" # Holds tenants.toml.
 tlsSecret: "" # Holds tls.crt and tls.key, for the name that clients dial.
 clientCaSecret: "" # Holds ca.crt, which must have signed each client's certificate.
 allowAnonymous: false
+certManager:
+  enabled: false # cert-manager then writes tlsSecret, and renews it.
+  issuerRef: {} # Such as {name: ours, kind: ClusterIssuer}.
+  extraNames: [] # Beside the Service's own.
 
 inference:
   enabled: false # The Open Inference Protocol, on port 8001.
@@ -44,6 +48,24 @@ serviceMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+# A ConfigMap with dashboard.json, which Grafana's sidecar picks by its labels.
+dashboard:
+  enabled: false
+  labels: {} # Default: {grafana_dashboard: "1"}.
+
+# It needs prometheus-adapter. A replica that is removed takes its remote tensors with it.
+autoscaling:
+  enabled: false
+  maxReplicas: 4
+  queueLength: 1 # The target: seconds that a replica's calls spend queueing, per second.
+  behavior: # As in a HorizontalPodAutoscaler.
+    # One at a time: queues grow much faster than load, and a new pod takes minutes to help.
+    scaleUp:
+      stabilizationWindowSeconds: 120
+      policies: [{type: Pods, value: 1, periodSeconds: 300}]
+    scaleDown:
+      stabilizationWindowSeconds: 1800
+      policies: [{type: Pods, value: 1, periodSeconds: 600}]
 
 networkPolicy:
   enabled: false

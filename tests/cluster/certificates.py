@@ -1,5 +1,6 @@
 """The files of a server that uses TLS."""
 
+from tests.cluster import programs
 from tests.tenancy.certificates import Authority
 
 
@@ -14,3 +15,10 @@ class Certificates:
         for path, pem in zip((self.ca, self.key, self.cert), self.client_pems, strict=True):
             path.write_bytes(pem)
         self.flags = ["--tls-cert", self.cert, "--tls-key", self.key]
+
+
+def follow_recipe(folder, server):
+    """Runs the guide's commands for an authority, a client, and a "server" or "replicas"."""
+    for subject in "opwire authority", f"opwire {server}", "vision":
+        command = programs.documented("deployment.md", f"/CN={subject}")
+        programs.run("sh", "-ec", command, cwd=folder)

@@ -10,15 +10,20 @@ import tempfile
 import traceback
 from pathlib import Path
 
+from tests.cluster.check_autoscaling import autoscaling
 from tests.cluster.check_clients import grpcurl, node, tritonclient
+from tests.cluster.check_dashboard import dashboard
 from tests.cluster.check_files import alerts, chart, compose
 from tests.cluster.check_proxies import proxies
-from tests.cluster.check_release import release
+from tests.cluster.check_release import release, upgrade
 
 # Each takes an empty folder and the command's flags.
 CHECKS = {
     check.__name__: check
-    for check in (chart, release, alerts, compose, proxies, tritonclient, grpcurl, node)
+    for check in (
+        *(chart, release, upgrade, autoscaling, dashboard, alerts, compose),
+        *(proxies, tritonclient, grpcurl, node),
+    )
 }
 
 

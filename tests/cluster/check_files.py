@@ -18,6 +18,12 @@ _REFUSED_VALUES = {
     "allowAnonymous=true,replicaCount=3": "replicaCount",
     "allowAnonymous=true,pluginsConfigMap=ours": "pluginsConfigMap needs plugins",
     "allowAnonymous=true,device=auto": "device",
+    "allowAnonymous=true,tlsSecret=tls,certManager.enabled=true": "certManager.issuerRef.name",
+    "allowAnonymous=true,certManager.enabled=true,certManager.issuerRef.name=ours": "tlsSecret",
+    "allowAnonymous=true,autoscaling.enabled=true,replicas=5": "replicas is 5",
+    "allowAnonymous=true,autoscaling.enabled=true,replicas=0": "replicas is 0",
+    "allowAnonymous=true,autoscaling.queueLength=0": "queueLength",
+    "allowAnonymous=true,autoscaling.queueLength=1s": "queueLength",
 }
 
 

@@ -1,30 +1,35 @@
 """A real kube-apiserver and etcd on loopback. There is no node, so no pod is ever scheduled."""
 
-import contextlib
 import json
 import secrets
-import subprocess
 
 from tests.cluster import programs
 from tests.cluster.certificates import Certificates
 from tests.cluster.fleet import free_port
-from tests.support.servers import wait_until
 
 
-class ControlPlane(contextlib.ExitStack):
+class ControlPlane(programs.Daemons):
     def __init__(self, folder):
-        super().__init__()
-        self._folder = folder / "control-plane"
-        self._folder.mkdir()
-        self._processes = []
-        self.kubeconfig = self._folder / "kubeconfig"
+        super().__init__(folder / "control-plane")
+        self.kubeconfig = self.folder / "kubeconfig"
 
     def start(self):
         programs.require("etcd", "kube-apiserver", "kubectl")
         port, token = free_port(), secrets.token_hex()
         self._start_api_server(port, token, self._start_etcd())
         self._write_kubeconfig(port, token)
-        wait_until(self._is_ready, seconds=180)
+        self.wait_until(self._is_ready)
+
+    def start_controllers(self, *names):
+        programs.require("kube-controller-manager")
+        self.spawn(
+            "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig}",
+            f"--controllers={','.join(names)}",
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--horizontal-pod-autoscaler-sync-period=2s",
+        )
 
     def run(self, *command, **options):
         return programs.run(*command, KUBECONFIG=str(self.kubeconfig), **options)
@@ -32,14 +37,18 @@ class ControlPlane(contextlib.ExitStack):
     def refusal(self, *command, **options):
         return programs.refusal(*command, KUBECONFIG=str(self.kubeconfig), **options)
 
+    def create(self, api_version, kind, name, **fields):
+        entry = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
+        self.run("kubectl", "create", "-f-", stdin=json.dumps(entry))
+
     def get(self, namespace, kind, name):
         return json.loads(self.run("kubectl", "get", kind, name, "-n", namespace, "-o", "json"))
 
     def _start_etcd(self):
         clients, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-        self._spawn(
+        self.spawn(
             "etcd",
-            f"--data-dir={self._folder / 'etcd'}",
+            f"--data-dir={self.folder / 'etcd'}",
             f"--listen-client-urls={clients}",
             f"--advertise-client-urls={clients}",
             f"--listen-peer-urls={peers}",
@@ -49,17 +58,17 @@ class ControlPlane(contextlib.ExitStack):
         return clients
 
     def _start_api_server(self, port, token, etcd):
-        tokens = self._folder / "tokens.csv"
+        tokens = self.folder / "tokens.csv"
         tokens.write_text(f"{token},admin,admin,system:masters\n")
-        signer = Certificates(self._folder, "service-accounts")
-        self._spawn(
+        signer = Certificates(self.folder, "service-accounts")
+        self.spawn(
             "kube-apiserver",
             f"--etcd-servers={etcd}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
             f"--secure-port={port}",
-            f"--cert-dir={self._folder}",
+            f"--cert-dir={self.folder}",
             f"--token-auth-file={tokens}",
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://opwire.test",
@@ -71,7 +80,7 @@ class ControlPlane(contextlib.ExitStack):
     def _write_kubeconfig(self, port, token):
         cluster = {
             "server": f"https://127.0.0.1:{port}",
-            "certificate-authority": str(self._folder / "apiserver.crt"),
+            "certificate-authority": str(self.folder / "apiserver.crt"),
         }
         config = {
             "apiVersion": "v1",
@@ -84,18 +93,6 @@ class ControlPlane(contextlib.ExitStack):
         self.kubeconfig.touch(0o600)
         self.kubeconfig.write_text(json.dumps(config))
 
-    def _spawn(self, program, *flags):
-        log = self._folder / f"{program}.log"
-        with log.open("w") as output:
-            process = subprocess.Popen(
-                [program, *flags], env=programs.environment(), stdout=output, stderr=output
-            )
-        self.callback(process.wait)
-        self.callback(process.kill)
-        self._processes.append((process, log))
-
     def _is_ready(self):
-        for process, log in self._processes:
-            assert process.poll() is None, log.read_text()
         asked = programs.attempt("kubectl", "get", "--raw=/readyz", KUBECONFIG=str(self.kubeconfig))
         return asked.returncode == 0

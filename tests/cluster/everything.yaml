@@ -5,5 +5,8 @@ extraArgs: [--memory-limit=1GiB]
 extraEnv: [{name: OPWIRE_LEASE, value: "45"}]
 serviceMonitor: {enabled: true, labels: {release: prometheus}}
 prometheusRule: {enabled: true, labels: {release: prometheus}}
+dashboard: {enabled: true}
+autoscaling: {enabled: true, queueLength: 0.5}
+certManager: {enabled: true, issuerRef: {name: opwire}, extraNames: [gpu.example]}
 networkPolicy: {enabled: true}
 runtimeClassName: nvidia

@@ -1,5 +1,6 @@
 """Finds and runs the programs that the checks need. Missing ones go into build/cluster/."""
 
+import contextlib
 import functools
 import os
 import re
@@ -7,9 +8,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from tests.support.servers import ROOT, child_environment
+from tests.support.servers import ROOT, child_environment, wait_until
 
 BUILD = ROOT / "build/cluster"
 _CONDA = BUILD / "conda-forge"
@@ -20,6 +22,7 @@ _CONDA_PACKAGES = {
     "grpcurl": "grpcurl",
     "helm": "kubernetes-helm",
     "kube-apiserver": "kubernetes-server",
+    "kube-controller-manager": "kubernetes-server",
     "kubectl": "kubernetes-client",
     "node": "nodejs",
     "npm": "nodejs",
@@ -29,6 +32,7 @@ _CONDA_PACKAGES = {
 _DEBIAN_PACKAGES = {
     "haproxy": ["haproxy"],
     "nginx": ["nginx"],
+    "prometheus": ["prometheus"],
     "promtool": ["promtool", "prometheus"],
 }
 
@@ -98,6 +102,36 @@ def refusal(*command, **options):
     outcome = attempt(*command, **options)
     assert outcome.returncode != 0, f"{outcome.args} succeeded, and should not have"
     return outcome.stderr
+
+
+class Daemons(contextlib.ExitStack):
+    """Programs that run in the background until this closes. Their logs go into `folder`."""
+
+    def __init__(self, folder):
+        super().__init__()
+        folder.mkdir()
+        self.folder = folder
+        self._processes = []
+
+    def spawn(self, program, *flags):
+        log = self.folder / f"{program}.log"
+        with log.open("w") as output:
+            process = subprocess.Popen(
+                [program, *flags], env=environment(), stdout=output, stderr=output
+            )
+        self.callback(process.wait)
+        self.callback(process.kill)
+        self._processes.append((process, log))
+
+    def wait_until(self, condition, seconds=180):
+        """Fails at once, with its log, if one of the programs exits."""
+
+        def holds():
+            for process, log in self._processes:
+                assert process.poll() is None, log.read_text()
+            return condition() or time.sleep(0.5)
+
+        return wait_until(holds, seconds)
 
 
 def documented(page, words):

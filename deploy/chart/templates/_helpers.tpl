@@ -3,6 +3,11 @@
 {{- $name | trunc 63 | trimSuffix "-" -}}
 {{- end }}
 
+{{/* The name that clients dial. */}}
+{{- define "opwire.serviceName" -}}
+{{ include "opwire.name" . }}.{{ .Release.Namespace }}.svc
+{{- end }}
+
 {{- define "opwire.selector" -}}
 app.kubernetes.io/name: opwire
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

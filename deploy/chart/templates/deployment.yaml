@@ -4,7 +4,14 @@ kind: Deployment
 metadata:
   {{- include "opwire.metadata" . | nindent 2 }}
 spec:
+  {{- if (.Values.autoscaling).enabled }}
+  {{- with lookup "apps/v1" "Deployment" .Release.Namespace (include "opwire.name" .) }}
+  # An upgrade keeps the autoscaler's count. One that dropped this field would stop all pods but one.
+  replicas: {{ .spec.replicas | default $.Values.replicas | int }}
+  {{- end }}
+  {{- else }}
   replicas: {{ int .Values.replicas }}
+  {{- end }}
   # Clients find a new pod before the next old one stops.
   minReadySeconds: {{ int .Values.drain.noticeSeconds }}
   progressDeadlineSeconds: {{ add .Values.startupSeconds .Values.drain.noticeSeconds 600 }}

@@ -1,4 +1,4 @@
-"""The alert rules use only what a real server exports. `make cluster-check` evaluates them."""
+"""Alerts and the dashboard use only what a real server exports. `make cluster-check` runs them."""
 
 import re
 
@@ -7,15 +7,21 @@ import yaml
 
 import opwire
 from opwire._wire.status import Reason
+from tests.cluster.check_dashboard import DASHBOARD
 from tests.cluster.fleet import X, pad
 from tests.support.servers import ROOT, running
 from tests.tenancy.scraping import Scrape
 
 (GROUP,) = yaml.safe_load((ROOT / "deploy/chart/alerts.yaml").read_text())["groups"]
+QUERIES = {rule["alert"]: rule["expr"] for rule in GROUP["rules"]} | {
+    f"{panel['title']}, {target['refId']}": target["expr"]
+    for panel in DASHBOARD["panels"]
+    for target in panel["targets"]
+}
 TARGET_LABELS = {"namespace", "job", "instance"}  # Prometheus adds these.
 GROUPING = re.compile(r"\b(?:by|on|without) \((.*?)\)")
-MATCHER = re.compile(r'\{(\w+)=~?"(.*?)"\}')
-NOT_METRICS = re.compile(r"\[\w+\]|\w+ *\(|\b(?:and|or|unless)\b")
+MATCHER = re.compile(r'(\w+)[=!][=~]?"(.*?)"')
+NOT_METRICS = re.compile(r"\[\$?\w+\]|\w+ *\(|\b(?:and|or|unless)\b")
 
 
 @pytest.fixture(scope="module")
@@ -29,9 +35,8 @@ def labels_by_metric():
     return {**by_prometheus, **{sample.name: sample.labels.keys() for sample in samples}}
 
 
-@pytest.mark.parametrize("rule", GROUP["rules"], ids=lambda rule: rule["alert"])
-def test_a_rule_uses_only_exported_metrics(rule, labels_by_metric):
-    expression = rule["expr"]
+@pytest.mark.parametrize("expression", QUERIES.values(), ids=QUERIES)
+def test_a_query_uses_only_exported_metrics(expression, labels_by_metric):
     bare = NOT_METRICS.sub(" ", MATCHER.sub(" ", GROUPING.sub("", expression)))
     metrics = set(re.findall(r"[a-z_]\w*", bare))
     assert metrics
