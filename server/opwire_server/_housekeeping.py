@@ -10,7 +10,6 @@ from concurrent.futures import Future
 
 from opwire_kernels.errors import DeviceFaultError
 from opwire_server._auth.access import Access
-from opwire_server._auth.tenants import Tenant
 from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._scheduling.copiers import Copiers
 from opwire_server._scheduling.launcher import Launcher
@@ -54,7 +53,7 @@ class Housekeeping:
             "a kernel": _Watchdog(pipeline.launcher),
             "a copy": _Watchdog(pipeline.copiers),
         }
-        self._tokens = self._current_tokens()
+        self._tokens = access.tokens
         self._releasing: Future[None] | None = None
         self._released_at: tuple[float, int] | None = None
         self._threads = [files.start() for files in access.files]
@@ -104,15 +103,12 @@ class Housekeeping:
         cause = "it was cancelled" if task.cancelled() else repr(task.exception())
         self._on_failure(f"housekeeping has ended: {cause}")
 
-    def _current_tokens(self) -> dict[str, Tenant]:
-        return self._access.tenants.value if self._access.tenants else {}
-
     def _follow_tenants(self) -> None:
         """A tenant that loses or regains a token gets a whole lease's time from then.
 
         The file may have been read while it was half written, and its clients could not renew.
         """
-        before, self._tokens = self._tokens, self._current_tokens()
+        before, self._tokens = self._tokens, self._access.tokens
         if before is not self._tokens:
             changed = before.items() ^ self._tokens.items()
             self._pipeline.store.renew_all({tenant.name for _, tenant in changed})

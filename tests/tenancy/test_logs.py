@@ -1,6 +1,7 @@
 """One real process, whose log must be nothing but JSON lines whatever these tests did to it."""
 
 import json
+import re
 import socket
 import struct
 
@@ -10,7 +11,7 @@ import pytest
 import opwire
 from tests.support.servers import ServerProcess, wait_until
 from tests.tenancy.certificates import Authority
-from tests.tenancy.team import connect, replace_file, tenants_file, token
+from tests.tenancy.team import connect, digest, replace_file, tenants_file, token
 
 AUTHORITY = Authority("ours")
 TLS = opwire.TLS(ca=AUTHORITY.cert, server_name="gpu.test")
@@ -45,6 +46,17 @@ def test_a_call_has_one_line(process, ann):
     expected = {"tenant": "ann", "code": "OK", "received_bytes": 20, "sent_bytes": 5}
     assert expected.items() <= line.items()
     assert {"time", "call_id", "ms", "queue_ms", "transfer_ms", "device_ms"} <= line.keys()
+
+
+def test_a_line_says_where_the_call_came_from_and_with_which_token(process, ann):
+    with pytest.raises(opwire.InvalidArgument) as held:
+        ann.pad([1], [(2, 0)], mode="reflect")
+    with connect(process, "eve", tls=TLS) as eve, pytest.raises(opwire.Unauthenticated) as refused:
+        eve.info()
+    for name, caught in ("ann", held), ("eve", refused):
+        (line,) = lines_of(process, call_id=caught.value.call_id)
+        assert line["token"] == digest(token(name))[:8]
+        assert re.fullmatch(r"127\.0\.0\.1:\d+", line["peer"])
 
 
 def test_the_id_in_an_error_finds_the_line(process, ann):

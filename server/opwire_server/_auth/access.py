@@ -1,15 +1,19 @@
 """Who is calling."""
 
+import functools
 import hmac
-from collections.abc import Callable, Iterable
+import urllib.parse
+from collections.abc import Iterable
 from typing import Any
 
 from opwire._wire.status import Reason
-from opwire_server._auth.tenants import ANONYMOUS, Tenant, digest, parse_tenants
+from opwire_server._auth.tenants import ANONYMOUS, Tenant, digest, parse_tenants, short_digest
 from opwire_server._auth.tls import Certificates
 from opwire_server._auth.watched import Watched
 from opwire_server._config.settings import Settings
 from opwire_server._errors import CallError
+
+_NO_TOKENS: dict[str, Tenant] = {}
 
 
 class Access:
@@ -22,48 +26,67 @@ class Access:
             self.certificates = Certificates(
                 settings.tls_cert, settings.tls_key, settings.tls_client_ca
             )
-        self._mutual_tls = settings.tls_client_ca is not None
+        self.mutual_tls = settings.tls_client_ca is not None
 
     @property
     def files(self) -> list[Watched[Any]]:
         watched = [self.tenants, self.certificates and self.certificates.files]
         return [files for files in watched if files]
 
-    def identify(self, context: Any) -> Tenant:
-        if self.tenants:
-            return self._check_token(context.invocation_metadata())
-        return _certified(context.auth_context()) if self._mutual_tls else ANONYMOUS
+    @property
+    def tokens(self) -> dict[str, Tenant]:
+        """By their digests. A reload replaces the whole of it."""
+        return self.tenants.value if self.tenants else _NO_TOKENS
 
-    def follow(self, context: Any) -> Callable[[], Tenant]:
-        """`identify` for each call of one long RPC. It works anew only when the tenants change."""
-        known: tuple[object, Tenant] | None = None
 
-        def identify() -> Tenant:
-            nonlocal known
-            tokens = self.tenants and self.tenants.value
-            if known is None or known[0] is not tokens:
-                known = tokens, self.identify(context)
-            return known[1]
+class Caller:
+    """The other end of one RPC, which may carry many calls."""
 
-        return identify
+    def __init__(self, access: Access, context: Any) -> None:
+        self._access = access
+        self._context = context
+        self._digest = _presented_digest(context.invocation_metadata()) if access.tenants else ""
+        self._known: tuple[object, Tenant] | None = None
+        self.token = short_digest(self._digest)  # Also of a token that is refused.
+        self.peer = _address_of(context.peer())
 
-    def _check_token(self, metadata: Iterable[Any] | None) -> Tenant:
-        assert self.tenants
-        header = next((value for key, value in metadata or () if key == "authorization"), "")
-        scheme, _, token = header.partition(" ")
-        if scheme.lower() != "bearer":
+    def identify(self) -> Tenant:
+        """Raises CallError. It works anew only when the tenants change."""
+        tokens = self._access.tokens
+        if self._known is None or self._known[0] is not tokens:
+            self._known = tokens, self._find_tenant(tokens)
+        return self._known[1]
+
+    def _find_tenant(self, tokens: dict[str, Tenant]) -> Tenant:
+        if not self._access.tenants:
+            return (
+                _certified(self._context.auth_context()) if self._access.mutual_tls else ANONYMOUS
+            )
+        if not self._digest:
             raise CallError(
                 Reason.BAD_CREDENTIALS, "this server needs a token: pass token= or set OPWIRE_TOKEN"
             )
-        presented = digest(token.strip())
         matches = [
-            tenant
-            for known, tenant in self.tenants.value.items()
-            if hmac.compare_digest(known, presented)
+            tenant for known, tenant in tokens.items() if hmac.compare_digest(known, self._digest)
         ]
         if not matches:
             raise CallError(Reason.BAD_CREDENTIALS, "the token is not known here, or was revoked")
         return matches[0]
+
+
+def _presented_digest(metadata: Iterable[Any] | None) -> str:
+    header = next((value for key, value in metadata or () if key == "authorization"), "")
+    scheme, _, token = header.partition(" ")
+    return digest(token.strip()) if scheme.lower() == "bearer" else ""
+
+
+@functools.lru_cache(maxsize=1024)
+def _address_of(peer: str) -> str:
+    """From gRPC's "ipv6:%5B::1%5D:5000". A local client may name its socket, so that is dropped."""
+    scheme, _, address = peer.partition(":")
+    if scheme.startswith("unix"):
+        return "unix"
+    return urllib.parse.unquote(address) or scheme
 
 
 def _certified(auth_context: Any) -> Tenant:

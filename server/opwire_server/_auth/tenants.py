@@ -35,6 +35,11 @@ def digest(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
+def short_digest(token_digest: str) -> str:
+    """How the log and `opwire tenants` name a token: enough to find it in the file."""
+    return token_digest[:8]
+
+
 def _parse_digests(value: object) -> list[str]:
     digests = [
         str(entry).strip().lower() for entry in (value if isinstance(value, list) else [value])

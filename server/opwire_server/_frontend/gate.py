@@ -11,7 +11,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from opwire._wire.status import Reason
-from opwire_server._auth.access import Access
+from opwire_server._auth.access import Access, Caller
 from opwire_server._errors import CallError, malformed
 
 # Twice the calls that may bring work, so that a busy tenant can still renew its leases.
@@ -67,7 +67,9 @@ class Gate(grpc.aio.ServerInterceptor):
         return await _serve(handler, request, context)
 
     def _enter(self, method: str, context: Any) -> None:
-        caller = method if method.startswith(_HEALTH) else self._access.identify(context).name
+        caller = (
+            method if method.startswith(_HEALTH) else Caller(self._access, context).identify().name
+        )
         if self._open[caller] >= MAX_OPEN_RPCS:
             # A balanced client takes any other failure of its watch to mean that we are down.
             reason = Reason.UNKNOWN_FEATURE if method == f"{_HEALTH}Watch" else Reason.OVERLOADED

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from opwire._wire import batches, messages
 from opwire._wire.framing import MAX_MESSAGE_BYTES, Parts
 from opwire._wire.status import Reason
-from opwire_server._auth.access import Access
+from opwire_server._auth.access import Access, Caller
 from opwire_server._errors import CallError, malformed
 from opwire_server._frontend.gate import when_rpc_ends
 from opwire_server._frontend.rpc import Body, Rpcs, describe_failure
@@ -52,15 +52,15 @@ class HeldStreams:
         self.welcome = messages.ExecuteManyResponse(welcome=welcome).SerializeToString()
 
     async def serve(self, unused_iterator: Any, context: Any) -> None:
-        identify = self._access.follow(context)
+        caller = Caller(self._access, context)
         try:
-            tenant = identify().name
+            tenant = caller.identify().name
             if self._counts[tenant] >= MAX_STREAMS_PER_TENANT or len(self._streams) >= MAX_STREAMS:
                 # Not logged as an error, since the client loses nothing: it uses Execute.
                 await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "too many held streams")
             if self.pipeline.refusing:
                 await context.abort(grpc.StatusCode.UNAVAILABLE, "the server is stopping")
-            stream = _Stream(self, context, tenant, identify)
+            stream = _Stream(self, context, tenant, caller)
             self._streams.add(stream)
             self._counts[tenant] += 1
             when_rpc_ends(lambda: self._forget(stream))
@@ -92,11 +92,11 @@ class HeldStreams:
 class _Stream:
     """Has a task that reads, and one for each call. Whichever finds nobody writing, writes."""
 
-    def __init__(self, streams: HeldStreams, context: Any, tenant: str, identify: Any) -> None:
+    def __init__(self, streams: HeldStreams, context: Any, tenant: str, caller: Caller) -> None:
         self.tenant = tenant
         self._streams = streams
         self._context = context
-        self._identify = identify
+        self._caller = caller
         self._loop = asyncio.get_running_loop()
         self._stall_limit = streams.pipeline.settings.stall_limit
         self._calls: dict[int, asyncio.Task[None]] = {}  # Those with no reply yet, by number.
@@ -222,7 +222,7 @@ class _Stream:
             timer = self._loop.call_later(timeout, self._expire, number, call)
         try:
             rpcs = self._streams.rpcs
-            reply = await rpcs.serve(call, self._identify, self._execute, entry, self._context)
+            reply = await rpcs.serve(call, self._caller, self._execute, entry, self._context)
         except asyncio.CancelledError:
             why = "was cancelled" if call.code == "CANCELLED" else "ran past its deadline"
             call.reason, call.error, reply = Reason.EXPIRED.name, f"the call {why}", None

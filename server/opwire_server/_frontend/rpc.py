@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
 import time
 import traceback
@@ -14,8 +13,7 @@ import grpc
 from opwire._wire import messages, status
 from opwire._wire.status import Reason
 from opwire_kernels.errors import KernelError
-from opwire_server._auth.access import Access
-from opwire_server._auth.tenants import Tenant
+from opwire_server._auth.access import Access, Caller
 from opwire_server._errors import CallError, from_kernel
 from opwire_server._frontend.gate import Gate, when_rpc_ends
 from opwire_server._pipeline.calls import Call
@@ -46,8 +44,8 @@ class Rpcs:
             deadline = None if remaining is None else time.monotonic() + remaining
             call = Call(method, deadline, routine)
             when_rpc_ends(call.release_messages)
-            identify = functools.partial(self._access.identify, context)
-            response = await self.serve(call, identify, body, request, context)
+            caller = Caller(self._access, context)
+            response = await self.serve(call, caller, body, request, context)
             return await _abort(call, context) if call.reason else response
 
         return handle
@@ -55,14 +53,15 @@ class Rpcs:
     async def serve(
         self,
         call: Call,
-        identify: Callable[[], Tenant],
+        caller: Caller,
         body: Body,
         request: Any,
         context: Any,
     ) -> Any:
         """Every call of every front end passes here. One that fails has its `reason` set."""
+        call.peer, call.token = caller.peer, caller.token
         try:
-            self._pipeline.begin(call, identify())
+            self._pipeline.begin(call, caller.identify())
             return await body(call, request, context)
         except asyncio.CancelledError:
             expired = call.deadline is not None and time.monotonic() >= call.deadline
@@ -81,9 +80,10 @@ class Rpcs:
 
     async def refuse(self, refusal: CallError, context: Any) -> None:
         """Ends an RPC for a fault that belongs to no one call."""
-        call = Call("refused")
+        caller = Caller(self._access, context)
+        call = Call("refused", peer=caller.peer, token=caller.token)
         with contextlib.suppress(CallError):
-            call.account = self._pipeline.ledger.account(self._access.identify(context))
+            call.account = self._pipeline.ledger.account(caller.identify())
         self._record_failure(call, refusal)
         self._observe(call)
         await _abort(call, context)

@@ -16,6 +16,8 @@ class Call:
     deadline: float | None = None
     routine: bool = False  # Then it is logged only at debug level, unless it fails.
     account: Account | None = None  # None until the caller is known.
+    peer: str = ""  # "IP:PORT", or "unix".
+    token: str = ""  # The first digits of its token's digest, if it came with one.
     operator: str = "none"
     code: str = "OK"
     reason: str = ""

@@ -44,8 +44,10 @@ def _level(call: Call) -> int:
 def _call_fields(call: Call) -> str:
     """Members of a JSON object. Any text that is not from a fixed set is quoted by `_json`."""
     tenant = _json(call.account.tenant.name) if call.account else "null"
+    token = f'"{call.token}"' if call.token else "null"
     fields = (
         f'"call_id": "{call.id}", "method": "{call.method}", "tenant": {tenant}, '
+        f'"peer": {_json(call.peer)}, "token": {token}, '
         f'"operator": {_json(call.operator)}, "code": "{call.code}", '
         f'"ms": {call.seconds * 1e3:.3f}, "queue_ms": {call.queue_seconds * 1e3:.3f}, '
         f'"transfer_ms": {call.transfer_seconds * 1e3:.3f}, '
