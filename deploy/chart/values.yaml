@@ -74,6 +74,7 @@ networkPolicy:
   monitoring: # Who may read metrics.
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
+  egress: [] # Rules for what pods may reach, such as DNS and a collector of traces.
 
 runtimeClassName: ""
 nodeSelector: {}

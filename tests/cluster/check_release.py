@@ -134,6 +134,7 @@ def _check_selectors(cluster, template):
     allowed = {port["port"] for rule in spec("networkpolicy")["ingress"] for port in rule["ports"]}
     assert served.items() <= opened.items()
     assert monitor["endpoints"][0]["port"] in allowed == served.keys()
+    assert spec("networkpolicy")["egress"] == [{"ports": [{"port": 4317, "protocol": "TCP"}]}]
     assert spec("prometheusrule")["groups"][0]["rules"]
 
 

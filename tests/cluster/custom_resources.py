@@ -1,6 +1,7 @@
 """The kinds of object that cert-manager and the Prometheus Operator add to a cluster."""
 
 import json
+import shutil
 
 from tests.cluster import programs
 from tests.support.servers import ROOT
@@ -38,9 +39,9 @@ def validate(cluster, namespace):
     listed = cluster.run("kubectl", "get", ",".join(_GROUPS), "-n", namespace, "-o", "json")
     objects = json.loads(listed)["items"]
     assert {entry["kind"] for entry in objects} == _GROUPS.keys()
-    command = "node", ROOT / "tests/cluster/validate_object.js"
-    modules = {"NODE_PATH": str(prefix / "node_modules")}
+    # Node looks for packages beside the script.
+    command = "node", shutil.copy(ROOT / "tests/cluster/validate_object.mjs", prefix)
     for entry in objects:
-        programs.run(*command, stdin=json.dumps(entry), **modules)
+        programs.run(*command, stdin=json.dumps(entry))
         misspelt = json.dumps({**entry, "spec": {**entry["spec"], "secretNmae": "tls"}})
-        assert "spec.secretNmae" in programs.refusal(*command, stdin=misspelt, **modules)
+        assert "spec.secretNmae" in programs.refusal(*command, stdin=misspelt)

@@ -8,5 +8,5 @@ prometheusRule: {enabled: true, labels: {release: prometheus}}
 dashboard: {enabled: true}
 autoscaling: {enabled: true, queueLength: 0.5}
 certManager: {enabled: true, issuerRef: {name: opwire}, extraNames: [gpu.example]}
-networkPolicy: {enabled: true}
+networkPolicy: {enabled: true, egress: [{ports: [{port: 4317}]}]}
 runtimeClassName: nvidia

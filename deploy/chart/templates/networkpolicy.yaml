@@ -7,8 +7,11 @@ spec:
   podSelector:
     matchLabels:
       {{- include "opwire.selector" . | nindent 6 }}
-  # The server calls nobody. Probes come from the pod's own node, which no policy blocks.
+  # Probes come from the pod's own node, which no policy blocks.
   policyTypes: [Ingress, Egress]
+  {{- with .Values.networkPolicy.egress }}
+  egress: {{ toJson . }}
+  {{- end }}
   ingress:
     - from: {{ toJson .Values.networkPolicy.clients }}
       ports:

@@ -1,7 +1,9 @@
 // Checks the spec of the Kubernetes object on standard input against its schema.
-const {apiVersion, kind, spec} = JSON.parse(require("fs").readFileSync(0));
+import {readFileSync} from "node:fs";
+
+const {apiVersion, kind, spec} = JSON.parse(readFileSync(0));
 const project = apiVersion.startsWith("cert-manager") ? "cert-manager" : "prometheus-operator";
-const Model = require(`@kubernetes-models/${project}/${apiVersion}`)[kind];
+const {[kind]: Model} = await import(`@kubernetes-models/${project}/${apiVersion}/${kind}`);
 
 // The models let unknown fields pass. A field that their check never reads is such a one.
 const unread = new Set();
