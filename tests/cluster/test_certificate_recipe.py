@@ -1,6 +1,7 @@
 """The OpenSSL commands of docs/deployment.md, run as they are printed there."""
 
 import contextlib
+import re
 import shlex
 import shutil
 import sysconfig
@@ -14,10 +15,7 @@ from tests.cluster.fleet import Fleet, X, pad, wait_for_calls
 from tests.cluster.network import NameServer
 from tests.support.servers import ServerProcess
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not shutil.which("openssl"), reason="needs OpenSSL"),
-]
+pytestmark = pytest.mark.slow
 SERVICE_NAME = "opwire.opwire.svc"
 
 
@@ -33,6 +31,9 @@ def as_vision(**changes):
 
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
+    version = programs.run("openssl", "version") if shutil.which("openssl") else ""
+    if not re.match("OpenSSL [3-9]", version):
+        pytest.skip("the recipe needs OpenSSL 3")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_grpc_proxy", "localhost,svc,127.0.0.0/8")
 
