@@ -77,6 +77,7 @@ def test_device_time_is_the_calls_own_and_not_its_wait(card, lab, calls):
     wait_until(lambda: len(card.launches) == 2)
     card.running.set()
     assert outcome(first) == outcome(second) == "OK"
+    wait_until(lambda: len(calls) == 2)  # A call is logged after its reply has left.
     seconds = {call.caller.tenant.name: call.device_seconds for call in calls}
     assert seconds == pytest.approx({"ann": 0.25, "bob": 2.0}, abs=1e-4)
 
@@ -174,13 +175,14 @@ def test_a_turn_is_ended_for_another_tenant_only_after_a_millisecond(
     for _ in range(6):  # The server learns what the nodes cost.
         assert outcome(wires[0].future("Execute", request)) == "OK"
     card.running.clear()
-    card.counts.clear()
+    turns_before = lab.ledger.accounts["ann"].turns
     futures = [wire.future("Execute", request) for wire in wires * 6]
     wait_until(lambda: len(launcher(lab)._unfinished) == 12)
     card.running.set()
     assert {outcome(future) for future in futures} == {"OK"}
     # The first and the last calls may have nobody to yield to.
-    assert card.counts["cudaEventElapsedTime"] == pytest.approx(12 * turns, rel=0.3)
+    taken = sum(account.turns for account in lab.ledger.accounts.values()) - turns_before
+    assert taken == pytest.approx(12 * turns, rel=0.3)
 
 
 def test_a_cancelled_call_queues_no_more_and_holds_its_memory_until_the_device_is_done(card, lab):

@@ -5,6 +5,7 @@ work will take, and corrects its estimates when the measured time arrives.
 """
 
 import functools
+import itertools
 import time
 from collections.abc import Hashable
 from typing import Any, Protocol
@@ -65,11 +66,14 @@ class Turn:
 
     def __init__(self) -> None:
         self.start: Mark | None = None
+        self.splits: list[Mark] = []  # They cut it into parts, each of which gets its own time.
         self.end: Mark | None = None
         self.download: Mark | None = None  # The end of the result copies that it started.
         # Start and end of the caller's work on another thread since its previous turn.
         self.errand: tuple[Mark, Mark] | None = None
         self.expected_seconds = 0.0
+        self.part_seconds: list[float] = []  # These two are set by `wait`.
+        self.errand_seconds = 0.0
         self._costs: dict[Pace, float] = {}  # What the expectation was based on.
 
     def expect(self, pace: Pace, seconds: float) -> None:
@@ -84,9 +88,14 @@ class Turn:
             self.download.wait()  # It comes later, so one wait serves both.
         self.end.wait()
         seconds = self.end.seconds_since(self.start)
+        self.part_seconds = [seconds]
+        if self.splits:  # The device has passed them, since they come before the end.
+            marks = itertools.pairwise([self.start, *self.splits, self.end])
+            self.part_seconds = [later.seconds_since(earlier) for earlier, later in marks]
         if self.errand is not None:
             start, end = self.errand
-            seconds += max(end.seconds_since(start), 0.0)
+            self.errand_seconds = max(end.seconds_since(start), 0.0)
+            seconds += self.errand_seconds
         if self.expected_seconds:
             error = min(max(seconds / self.expected_seconds, 1 / _MOST_SPEED_UP), _MOST_SLOW_DOWN)
             for pace, cost in self._costs.items():

@@ -90,6 +90,8 @@ class Settings(BaseSettings):
     """Modules or .py files with operators of your own, separated by commas."""
     log_level: Annotated[_LogLevel, BeforeValidator(lambda level: str(level).lower())] = "info"
     """debug, info, warning or error. At info, every call gets a line."""
+    slow_call: Annotated[float, Field(ge=0, le=1e6)] = 1
+    """Seconds beyond which a call's log line also lists its nodes. 0 is for every call."""
 
     @model_validator(mode="after")
     def _check_access(self) -> Self:

@@ -94,6 +94,7 @@ class Rpcs:
         A failed one is logged first, so that the id in its error always finds its line.
         """
         call.seconds = time.monotonic() - call.start
+        call.slow = call.seconds > self._pipeline.settings.slow_call
         self._unobserved.append(call)
         if call.code != "OK":
             self._observe_all()

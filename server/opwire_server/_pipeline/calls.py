@@ -1,13 +1,26 @@
-"""What is known of one call, for its log line and the metrics."""
+"""What is known of one call, for its log line, the metrics, its report and its trace."""
 
+import contextlib
 import random
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from opwire_kernels.tensors import TensorSpec
+from opwire_server._planning.planner import ProgramPlan
 from opwire_server._scheduling.host_memory import Holding
 from opwire_server._scheduling.ledger import Account
 
 _ids = random.Random()  # An id is no secret. This generator is safe from a plug-in's `random.seed`.
+
+
+@dataclass(slots=True)
+class DeviceUse:
+    """One node's. Other calls may have had the device between its start and its end."""
+
+    seconds: float
+    start: float
+    end: float
 
 
 @dataclass(eq=False, slots=True)
@@ -27,9 +40,14 @@ class Call:
     received_bytes: int = 0
     sent_bytes: int = 0
     seconds: float = 0.0  # Set when it ends.
+    slow: bool = False  # Then its log line lists its nodes.
     queue_seconds: float = 0.0
     transfer_seconds: float = 0.0
     device_seconds: float = 0.0
+    plan: ProgramPlan | None = None
+    # By a node's position in the plan. None stands for the copies that the launcher makes.
+    device_use: dict[int | None, DeviceUse] = field(default_factory=dict)
+    actual_specs: dict[str, TensorSpec] = field(default_factory=dict)  # If shorter than planned.
     recorded: dict[str, float] = field(default_factory=dict)  # What the metrics have of those.
     id: str = field(default_factory=lambda: f"{_ids.getrandbits(48):012x}")
     start: float = field(default_factory=time.monotonic)
@@ -38,6 +56,22 @@ class Call:
     def caller(self) -> Account:
         assert self.account is not None
         return self.account
+
+    def add_device_time(self, node: int | None, seconds: float, start: float, end: float) -> None:
+        self.device_seconds += seconds
+        if use := self.device_use.get(node):
+            use.seconds += seconds
+            use.start, use.end = min(use.start, start), max(use.end, end)
+        else:
+            self.device_use[node] = DeviceUse(seconds, start, end)
+
+    @contextlib.contextmanager
+    def transferring(self) -> Iterator[None]:
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            self.transfer_seconds += time.monotonic() - start
 
     def release_messages(self) -> None:
         """For when the client has taken the reply, or gone."""

@@ -30,6 +30,9 @@ from opwire_server._scheduling.ledger import Ledger
 
 _Result = TypeVar("_Result")
 
+# The launcher copies less in microseconds. That counts as part of a node, and saves a mark.
+_TIMED_COPY_BYTES = 64 << 10
+
 _log = logging.getLogger("opwire.server")
 
 
@@ -49,7 +52,7 @@ class Execution:
     def __init__(
         self, machinery: Machinery, call: Call, request: messages.ExecuteRequest, plan: ProgramPlan
     ) -> None:
-        self.plan = plan
+        self.plan = call.plan = plan
         self._machinery = machinery
         self._device = machinery.engine.device
         self.call = call
@@ -162,6 +165,7 @@ class Execution:
         checks: list[tuple[Step, list[Check]]] = []
         reads: list[Callable[[], memoryview]] = []
         results: list[memoryview] = []
+        launcher, data_bytes = self._machinery.launcher, sum(map(len, data))
         # A CPU gives views. A GPU copies, which for large results would hold up the launcher.
         read_at_once = whole_results and (
             self._device.kind == "cpu" or self.plan.download_bytes <= framing.MAX_INLINE_BYTES
@@ -170,9 +174,10 @@ class Execution:
         def work(checkpoint: Checkpoint) -> None:
             self._write_inputs(data, checkpoint)
             for position, step in enumerate(self.plan.steps):
-                if position:
-                    checkpoint()
+                launcher.begin_node(position, may_pause=position > 0)
                 checks.append((step, self._queue_step(step, checkpoint)))
+            if read_at_once and self.plan.download_bytes >= _TIMED_COPY_BYTES:
+                launcher.begin_node(None)
             tensors = [self._values[name] for name in self._results_to_copy()]
             if read_at_once:
                 reads.extend(map(self._device.read_later, tensors))
@@ -184,21 +189,21 @@ class Execution:
                 self._check_step(step, its_checks)
             results.extend(read() for read in reads)
 
-        def book(seconds: float) -> None:
-            call.device_seconds += seconds
-
         call, start = self.call, time.monotonic()
-        job = Job(call.caller, work, collect, call.deadline, book)
+        call.received_bytes += data_bytes
+        job = Job(call.caller, work, collect, call.deadline, call.add_device_time)
+        if self.plan.steps and data_bytes < _TIMED_COPY_BYTES:
+            job.node = 0
         try:
-            await self._machinery.launcher.run(job)
+            await launcher.run(job)
         finally:
             reads.clear()  # On a CPU they hold the tensors.
-            call.queue_seconds += time.monotonic() - start - job.device_seconds
+            working_seconds = job.device_seconds + job.uncharged_seconds
+            call.queue_seconds += max(time.monotonic() - start - working_seconds, 0.0)
         if whole_results and not read_at_once:
             for name in self.plan.downloads:
                 whole = np.empty(self._spec(name).nbytes, np.uint8)
                 results.append(await self._download_whole(whole))
-        call.received_bytes += sum(map(len, data))
         call.sent_bytes += sum(map(len, results))
         return results
 
@@ -339,6 +344,8 @@ class Execution:
         except KernelError as error:
             raise self._failure_of(step, error) from error
         self._values.update(zip(step.node.outputs, outputs, strict=True))
+        for output in step.plan.problem.bounded_outputs:
+            self.call.actual_specs[step.node.outputs[output]] = TensorSpec.of(outputs[output])
         for name in step.last_uses:
             del self._values[name]
         return checks

@@ -70,10 +70,12 @@ class SharedMemory(OneMessage):
         async def next_chunk() -> memoryview | None:
             return next(chunks, None)
 
-        await execution.receive(next_chunk)
+        with execution.call.transferring():
+            await execution.receive(next_chunk)
 
     async def send(self, execution: Execution, results: list[memoryview]) -> None:
-        await execution.download_into(self._results)
+        with execution.call.transferring():
+            await execution.download_into(self._results)
         response = execution.describe_results()
         response.result_offsets.extend(self._result_offsets[n] for n in execution.plan.downloads)
         self.reply = response, []

@@ -37,6 +37,20 @@ class PooledErrand(Errand):
         self.raise_if_unwanted = raise_if_unwanted
         self.charge = charge
         self.started = self.running = 0  # Pieces.
+        # The time in which any piece ran, less the charge. It is large if threads stood idle.
+        self.uncharged_seconds = 0.0
+        self._busy_since = 0.0
+
+    def begin_step(self) -> None:
+        if not self.running:
+            self._busy_since = time.monotonic()
+        self.running += 1
+
+    def end_step(self, charged_seconds: float) -> None:
+        self.running -= 1
+        self.uncharged_seconds -= charged_seconds
+        if not self.running:
+            self.uncharged_seconds += time.monotonic() - self._busy_since
 
 
 @dataclass(eq=False)
@@ -104,7 +118,7 @@ class CodecPool:
         with self._changed:
             account.codec_clock += seconds / account.tenant.weight
             self._free += step.memory
-            step.errand.running -= 1
+            step.errand.end_step(seconds / self._size)
             if request:
                 self._queues[account].waiting.append(_Step(step.errand, step.piece, request))
             if step.memory:
@@ -137,7 +151,7 @@ class CodecPool:
             if step is not None:
                 self._clock = max(self._clock, min(each.codec_clock for each in self._queues))
                 self._free -= step.memory
-                step.errand.running += 1
+                step.errand.begin_step()
                 self._changed.notify()  # There may be work for another thread behind it.
                 return account, step
         return None

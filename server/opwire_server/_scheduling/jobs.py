@@ -13,6 +13,8 @@ from opwire_server._scheduling.errands import Errand
 from opwire_server._scheduling.ledger import Account
 
 Checkpoint: TypeAlias = Callable[[], None]
+# (node, seconds of the device, when they began, when they ended), by the host's monotonic clock
+OnDeviceTime: TypeAlias = Callable[[int | None, float, float, float], None]
 
 
 class Job:
@@ -22,19 +24,21 @@ class Job:
         work: Callable[[Checkpoint], None],
         collect: Callable[[], None],
         deadline: float | None,
-        on_turn: Callable[[float], None],
+        on_device_time: OnDeviceTime,
     ) -> None:
         """`work` queues it all. If that succeeds, `collect` follows once the device has done it.
 
-        `on_turn` is told the seconds that each turn took, on one of the launcher's threads.
+        `on_device_time` is told of each stretch of its work, on one of the launcher's threads.
         """
         self.account = account
         self.work = work
         self.collect = collect
         self.deadline = deadline
-        self.on_turn = on_turn
+        self.on_device_time = on_device_time
+        self.node: int | None = None  # Whose work it is queueing. None stands for copies.
         self.since = time.monotonic()
         self.device_seconds = 0.0
+        self.uncharged_seconds = 0.0  # Of work on the codec pool, which is not waiting either.
         self.cancelled = False
         self.failure: Exception | None = None
         self.loop = asyncio.get_running_loop()

@@ -43,6 +43,7 @@ class _Queued(NamedTuple):
     turn: Turn
     is_last: bool  # Of its job.
     since: float
+    nodes: list[int | None]  # Whose work each part of the turn is.
 
 
 class Launcher:
@@ -57,6 +58,8 @@ class Launcher:
         self._wake_collector: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._clock = 0.0
         self._turn_start = 0.0
+        self._turn_nodes: list[int | None] = []
+        self._last_turn_end = 0.0  # On the device.
         self._last_checkpoint: float | None = None  # None between turns.
         self._job: Job | None = None  # Whose turn it is.
         self._spare_greenlet: Any = None  # Reused, since making one is slow.
@@ -111,6 +114,18 @@ class Launcher:
             finally:
                 del failure
 
+    def begin_node(self, node: int | None, *, may_pause: bool = False) -> None:
+        """For the job whose turn it is: what it queues from here on is timed as this node's."""
+        job = self._job
+        assert job is not None
+        job.node = node
+        if may_pause:  # Its next turn then starts with this node, and needs no further mark.
+            self._checkpoint(job)
+        if self._turn_nodes[-1] != node:
+            assert self._device.turn is not None
+            self._device.turn.splits.append(self._device.mark())
+            self._turn_nodes.append(node)
+
     def aside(self, function: Callable[[Checkpoint], Any]) -> Any:
         """For the job whose turn it is: runs a function that cannot pause on another thread.
 
@@ -131,11 +146,15 @@ class Launcher:
             charge = functools.partial(self._charge, job)
             errand = PooledErrand(piece, count, job.raise_if_unwanted, charge)
             self._codec_pool.start(errand, job.account)
-            self._wait_for(job, errand, 0)
+            try:
+                self._wait_for(job, errand, 0)
+            finally:
+                job.uncharged_seconds += errand.uncharged_seconds
 
     def _charge(self, job: Job, seconds: float) -> None:
+        now = time.monotonic()
         with self._lock:
-            job.on_turn(seconds)
+            job.on_device_time(job.node, seconds, now, now)
             job.device_seconds += seconds
             job.account.device_clock += seconds / job.account.tenant.weight
 
@@ -203,6 +222,7 @@ class Launcher:
             self._wake_launcher.get()
         self._last_checkpoint = self._turn_start = time.monotonic()
         turn = self._device.turn = Turn()
+        self._turn_nodes = [job.node]
         turn.start = self._mark(job)
         is_last = self._advance(job)
         turn.end = self._mark(job)
@@ -213,7 +233,7 @@ class Launcher:
                 self._jobs_on_errands += 1
             elif not is_last:
                 self._enqueue(job)
-            self._on_device.append(_Queued(job, turn, is_last, self._turn_start))
+            self._on_device.append(_Queued(job, turn, is_last, self._turn_start, self._turn_nodes))
         if self._has_collector:
             _wake(self._wake_collector)
         if (errand := job.errand) is not None:
@@ -302,16 +322,16 @@ class Launcher:
                 self._wake_collector.get()
 
     def _finish_oldest_turn(self) -> None:
-        job, turn, is_last, _ = self._on_device[0]
+        job, turn, is_last, since, nodes = self._on_device[0]
         seconds = 0.0
         try:
             seconds = turn.wait()
-            job.on_turn(seconds)
             if is_last and not job.cancelled:
                 job.collect()
         except Exception as failure:
             job.fail(failure)
         with self._lock:
+            self._book_parts(job, turn, since, nodes)
             job.device_seconds += seconds - turn.expected_seconds
             job.account.device_clock += seconds / job.account.tenant.weight
             self._on_device.popleft()
@@ -324,6 +344,16 @@ class Launcher:
             if not self._loop_is_told:  # It is woken once for all that end before it looks.
                 self._loop_is_told = True
                 job.loop.call_soon_threadsafe(self._finish_jobs)
+
+    def _book_parts(self, job: Job, turn: Turn, since: float, nodes: list[int | None]) -> None:
+        """A GPU tells only how long each took. It began the first as soon as it was free to."""
+        start, now = max(since, self._last_turn_end), time.monotonic()
+        errand_seconds = turn.errand_seconds  # Those of the node that the turn resumed.
+        for node, seconds in zip(nodes, turn.part_seconds, strict=False):  # Short after a fault.
+            end = min(start + seconds, now)
+            job.on_device_time(node, seconds + errand_seconds, start, end)
+            start, errand_seconds = end, 0.0
+        self._last_turn_end = start
 
     def _finish_jobs(self) -> None:
         self._loop_is_told = False

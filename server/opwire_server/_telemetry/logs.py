@@ -12,11 +12,13 @@ from json.encoder import encode_basestring_ascii as _json
 from typing import Any
 
 from opwire_server._pipeline.calls import Call
+from opwire_server._telemetry.nodes import describe, slowest, timed_nodes
 from opwire_server._telemetry.stderr import Stderr
 
 _calls = logging.getLogger("opwire.calls")
 _log = logging.getLogger("opwire.server")
 _LEVELS = {logging.DEBUG: "debug", logging.INFO: "info"}
+_MAX_LOGGED_NODES = 64  # Log collectors cut or split lines that are much longer than that makes.
 _direct: Stderr | None = None  # Where the lines of calls go, once the log is ours.
 
 
@@ -54,6 +56,8 @@ def _call_fields(call: Call) -> str:
         f'"device_ms": {call.device_seconds * 1e3:.3f}, '
         f'"received_bytes": {call.received_bytes}, "sent_bytes": {call.sent_bytes}'
     )
+    if call.slow and call.plan is not None:
+        fields += _node_fields(call)
     if call.code == "OK":
         return fields
     if call.reason:
@@ -61,6 +65,24 @@ def _call_fields(call: Call) -> str:
     if call.error and not call.error_quotes_data:
         fields += f', "error": {_json(call.error)}'
     return fields
+
+
+def _node_fields(call: Call) -> str:
+    nodes = timed_nodes(call)
+    listed = [
+        {
+            "name": node.name,
+            "operator": node.operator,
+            "algorithm": node.algorithm,
+            "inputs": describe(node.inputs),
+            "outputs": describe(node.outputs),
+            "ms": round(node.seconds * 1e3, 3),
+            "device_ms": round(node.device_seconds * 1e3, 3),
+        }
+        for node in slowest(nodes, _MAX_LOGGED_NODES)
+    ]
+    left_out = f', "nodes_left_out": {len(nodes) - len(listed)}' if len(nodes) > len(listed) else ""
+    return f', "nodes": {json.dumps(listed)}{left_out}'
 
 
 def _timestamp(moment: float) -> str:

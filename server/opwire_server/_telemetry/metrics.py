@@ -29,7 +29,7 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 # (Call's field, help)
 _TOTALS = (
     ("queue_seconds", "Time that calls waited for memory or for the device"),
-    ("transfer_seconds", "Time that streamed calls waited for their clients"),
+    ("transfer_seconds", "Time that calls waited for their clients, or copied shared memory"),
     ("device_seconds", "Time that calls held the device"),
     ("received_bytes", "Tensor data received"),
     ("sent_bytes", "Tensor data sent"),

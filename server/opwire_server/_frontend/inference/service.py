@@ -72,7 +72,8 @@ class InferenceService:
 
     def _handler(self, rpcs: Rpcs, name: str, method: _Method) -> Handler:
         async def answer(call: Call, context: Any) -> bytes:
-            serialized = await _read(context, self._pipeline.settings.stall_limit)
+            with call.transferring():
+                serialized = await _read(context, self._pipeline.settings.stall_limit)
             fields = await method(call, *messages.parse_request(name, serialized))
             return messages.serialize_response(name, **fields)
 
@@ -91,7 +92,8 @@ class InferenceService:
             async with asyncio.timeout(seconds):
                 # Apart from the reply, or gRPC would try to send it again with an error.
                 await _unless_gone(context.send_initial_metadata(()))
-                await _unless_gone(context.write(reply))
+                with call.transferring():
+                    await _unless_gone(context.write(reply))
         except TimeoutError:
             # gRPC cannot take a write back. The call gives up its reservation, but the reply counts
             # against its tenant until the client reads or leaves.
