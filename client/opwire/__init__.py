@@ -3,6 +3,7 @@
 from opwire._async_client import AsyncClient, AsyncGraph, AsyncRemoteTensor
 from opwire._client import Client, Graph, RemoteTensor
 from opwire._errors import (
+    Cancelled,
     DeadlineExceeded,
     Error,
     Internal,
@@ -23,6 +24,7 @@ __all__ = [
     "AsyncClient",
     "AsyncGraph",
     "AsyncRemoteTensor",
+    "Cancelled",
     "Client",
     "DeadlineExceeded",
     "Error",

@@ -53,6 +53,10 @@ class DeadlineExceeded(Error):
     """The timeout passed, or a transfer stalled."""
 
 
+class Cancelled(Error):
+    """Someone ended the call with `opwire cancel`, or removed its tenant. It is not retried."""
+
+
 class Unavailable(Error):
     """No server answered, or the connection was lost."""
 
@@ -72,6 +76,7 @@ _CLASSES: dict[grpc.StatusCode, type[Error]] = {
     grpc.StatusCode.NOT_FOUND: NotFound,
     grpc.StatusCode.RESOURCE_EXHAUSTED: ResourceExhausted,
     grpc.StatusCode.DEADLINE_EXCEEDED: DeadlineExceeded,
+    grpc.StatusCode.ABORTED: Cancelled,
     grpc.StatusCode.UNAVAILABLE: Unavailable,
     grpc.StatusCode.CANCELLED: Unavailable,  # What a server that is stopping does to a call.
     grpc.StatusCode.UNIMPLEMENTED: Unimplemented,

@@ -1,8 +1,9 @@
 """What `info()` and `plan()` return."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from opwire._terminal import table
 from opwire._wire import messages
 from opwire._wire.sizes import format_size
 from opwire._wire.tensors import DType, dtype_from_code
@@ -50,11 +51,11 @@ class Info:
         return "\n".join(
             [
                 f"opwire {self.version} on {self.device}: {self.hardware}",
-                *_table(usage),
+                *table(usage),
                 "limits",
-                *_table((name, f"{value:,}") for name, value in self.limits.items()),
+                *table((name, f"{value:,}") for name, value in self.limits.items()),
                 "operators",
-                *_table(self.operators.items()),
+                *table(self.operators.items()),
             ]
         )
 
@@ -99,7 +100,7 @@ class Plan:
         ]
         heading = ("node", "operator", "outputs", "algorithm", "workspace")
         summary = f"peak memory {format_size(self.peak_memory)}, work {self.work:,}"
-        return "\n".join([summary, *_table([heading, *rows])])
+        return "\n".join([summary, *table([heading, *rows])])
 
 
 def read_info(reply: messages.GetInfoResponse) -> Info:
@@ -141,9 +142,3 @@ def read_plan(reply: messages.PlanResponse) -> Plan:
         for node in reply.nodes
     )
     return Plan(reply.peak_memory, reply.work, nodes)
-
-
-def _table(rows: Iterable[Iterable[object]]) -> list[str]:
-    cells = [[str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -14,7 +14,7 @@ resources:
   limits: {memory: 4Gi}
 
 # A release needs tenantsSecret, clientCaSecret or allowAnonymous. Pods pick up changed Secrets.
-tenantsSecret: "" # Holds tenants.toml.
+tenantsSecret: "" # Holds tenants.toml. A tenant with admin = true may see and act on all.
 tlsSecret: "" # Holds tls.crt and tls.key, for the name that clients dial.
 clientCaSecret: "" # Holds ca.crt, which must have signed each client's certificate.
 allowAnonymous: false

@@ -44,7 +44,7 @@ def main(
     try:
         if flags.pop("command") == "token":
             file = flags.get("tenants") or os.environ.get("OPWIRE_TENANTS")
-            print(new_token(flags["name"], Path(file) if file else None))
+            print(new_token(flags["name"], Path(file) if file else None, admin=flags["admin"]))
             sys.exit(0)
         settings = read_settings(**flags)
     except ValueError as error:
@@ -112,6 +112,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.set_defaults(command=None)
     token = commands.add_parser("token", help="print a new token, and its entry for --tenants")
     token.add_argument("name", help="the tenant")
+    token.add_argument(
+        "--admin", action="store_true", help="for a tenant that may see and act on every tenant"
+    )
     token.add_argument(
         "--tenants", metavar="FILE", default=argparse.SUPPRESS, help="to look the tenant up in"
     )

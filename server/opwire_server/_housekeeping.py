@@ -54,11 +54,13 @@ class Housekeeping:
             "a copy": _Watchdog(pipeline.copiers),
         }
         self._tokens = access.tokens
+        self._removed: dict[str, float] = {}  # When each removed tenant's tensors and calls end.
         self._releasing: Future[None] | None = None
         self._released_at: tuple[float, int] | None = None
         self._threads = [files.start() for files in access.files]
         self._chores = [
             self._follow_tenants,
+            self._end_removed_tenants,
             self._end_leases,
             self._drop_idle_accounts,
             self._watch_device,
@@ -109,9 +111,26 @@ class Housekeeping:
         The file may have been read while it was half written, and its clients could not renew.
         """
         before, self._tokens = self._tokens, self._access.tokens
-        if before is not self._tokens:
-            changed = before.items() ^ self._tokens.items()
-            self._pipeline.store.renew_all({tenant.name for _, tenant in changed})
+        if before is self._tokens:
+            return
+        store, changed = self._pipeline.store, before.items() ^ self._tokens.items()
+        store.renew_all({tenant.name for _, tenant in changed})
+        end = asyncio.get_running_loop().time() + store.lease_seconds
+        removed = self._pipeline.ledger.accounts.keys() - {t.name for t in self._tokens.values()}
+        self._removed = {name: self._removed.get(name, end) for name in removed}
+
+    def _end_removed_tenants(self) -> None:
+        now, pipeline = asyncio.get_running_loop().time(), self._pipeline
+        for name in [name for name, end in self._removed.items() if end < now]:
+            del self._removed[name]
+            if (account := pipeline.ledger.accounts.get(name)) is None:
+                continue
+            calls = [call for call in pipeline.calls if call.account is account]
+            for call in calls:
+                pipeline.cancel(call, "the call was cancelled, because its tenant was removed")
+            pipeline.store.free_all(account)
+            fields = {"tenant": name, "cancelled_calls": len(calls)}
+            _log.warning("ended what a removed tenant had", extra={"fields": fields})
 
     def _end_leases(self) -> None:
         now = asyncio.get_running_loop().time()

@@ -28,6 +28,8 @@ from opwire_server._config.settings import Settings, flag
 from opwire_server._config.values import Address
 from opwire_server._errors import StartError
 from opwire_server._frontend import ports
+from opwire_server._frontend.admin import AdminService
+from opwire_server._frontend.gate import SPARE_RPCS
 from opwire_server._frontend.health import Health
 from opwire_server._frontend.held import HeldStreams
 from opwire_server._frontend.inference.service import InferenceService
@@ -119,11 +121,12 @@ class Server:
     async def _listen(self, housekeeping: Housekeeping) -> None:
         settings = self._settings
         rpcs = Rpcs(self.pipeline, self._access, self._metrics)
-        server = ports.new_server(rpcs.interceptors(), MAX_MESSAGE_BYTES)
+        server = ports.new_server(rpcs.interceptors(), MAX_MESSAGE_BYTES, SPARE_RPCS)
         service = Service(self.pipeline)
         held = HeldStreams(self.pipeline, self._access, rpcs, service.execute)
         self._close_held_streams = held.close_all
-        server.add_generic_rpc_handlers([service.handlers(rpcs, held)])
+        admin = AdminService(self.pipeline, self._access)
+        server.add_generic_rpc_handlers([service.handlers(rpcs, held), admin.handlers(rpcs)])
         self._health.add_to(server)
         add_reflection(server)
         await self._start(server, "listen", settings.listen, settings.local_socket)

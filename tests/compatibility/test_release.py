@@ -43,6 +43,29 @@ for name, *arguments in (
         with pytest.raises(opwire.Unimplemented, match=client.info().version):
             getattr(client, name)(*arguments)
 """
+_ADMINISTER = """
+import contextlib, io, sys
+from opwire._cli import main
+for command in (["calls"], ["cancel", "0" * 12], ["tenants"], ["free", "ann"], ["top"]):
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        assert main([*command, sys.argv[1]]) == 1
+    assert "is too old for this command" in said.getvalue(), said.getvalue()
+"""
+# The released client has no `Cancelled`, but must not send the call again. Its upload waits in
+# `progress`, where the call is cancelled; a second attempt would get through.
+_BE_CANCELLED = """
+import re, sys, grpc, numpy, opwire, pytest
+channel, cancelled = grpc.insecure_channel(sys.argv[1], [("grpc.enable_http_proxy", 0)]), []
+def ask(method, request):
+    call = channel.unary_unary(f"/opwire.v1.AdminService/{method}")
+    return call(request, metadata=[("authorization", "Bearer secret-of-ann")])
+def cancel_once(done, total):
+    if not cancelled:
+        id_field = re.search(rb"\\n\\x0c[0-9a-f]{12}", ask("ListCalls", b""))[0]
+        cancelled.append(ask("CancelCall", id_field))
+with opwire.Client(sys.argv[1]) as client, pytest.raises(opwire.Error, match="tenant cancelled"):
+    client.with_options(progress=cancel_once).pad(numpy.zeros(4 << 20, "uint8"), [(0, 0)])
+"""
 _REFUSALS = {
     "argument, unary": ("InvalidArgument", "BAD_ARGUMENT"),
     "argument, streamed": ("InvalidArgument", "BAD_ARGUMENT"),
@@ -93,6 +116,8 @@ def test_either_side_may_be_the_released_one(tmp_path):
         for name, (kind, reason) in _REFUSALS.items():
             assert expected[f"Client: errors: {name}"] == [kind, reason, True]
         python_with_client(ROOT, "-c", _ASK_FOR_MORE, old_server)
+        python_with_client(ROOT, "-c", _ADMINISTER, old_server)
+        python_with_client(released, "-c", _BE_CANCELLED, new_server)
         for client, server in (released, new_server), (ROOT, old_server):
             assert_same(outcomes(client, server), expected)
             assert "deform_conv2d" in python_with_client(client, "-m", "opwire", "status", server)

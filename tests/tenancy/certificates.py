@@ -19,9 +19,10 @@ class Authority:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self.cert = self._sign(self._name, self._key, x509.BasicConstraints(True, None))
 
-    def issue(self, name, passphrase=None):
+    def issue(self, name, passphrase=None, common_name=None):
         key = ec.generate_private_key(ec.SECP256R1())
-        cert = self._sign(_name(name), key, x509.SubjectAlternativeName([x509.DNSName(name)]))
+        subject = _name(common_name or name)
+        cert = self._sign(subject, key, x509.SubjectAlternativeName([x509.DNSName(name)]))
         encryption = (
             serialization.BestAvailableEncryption(passphrase)
             if passphrase

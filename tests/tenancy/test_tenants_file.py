@@ -33,6 +33,22 @@ def test_the_sample_reads_the_same_however_it_was_saved(spelling):
 
 
 @pytest.mark.parametrize(
+    ("line", "admin"),
+    [
+        ("", False),
+        ("admin = true", True),
+        ("admin = false", False),
+        ('admin = "true"', True),
+        ('admin = "false"', False),
+        ("# admin = true", False),
+    ],
+)
+def test_only_a_tenant_that_says_so_is_an_admin(line, admin):
+    tenants = parse_tenants(tenants_file(ops=line, admin="").encode()).values()
+    assert {tenant.name: tenant.admin for tenant in tenants} == {"ops": admin, "admin": False}
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         (tenants_file(ann="wieght = 2"), r"tenants\.ann\.wieght is an unknown key"),
@@ -42,6 +58,9 @@ def test_the_sample_reads_the_same_however_it_was_saved(spelling):
         (tenants_file(ann='memory = "4G"'), r"tenants\.ann\.memory.*4GiB or 4GB"),
         (tenants_file(ann="memory = 4GiB"), "line 3"),
         (tenants_file(ann="memory = 0"), r"tenants\.ann\.memory"),
+        (tenants_file(ann='admin = ["bob"]'), r"tenants\.ann\.admin: .*boolean"),
+        (tenants_file(ann="Admin = true"), r"tenants\.ann\.Admin is an unknown key.*and admin"),
+        (f"admin = true\n{SAMPLE}", "^admin is an unknown key"),
         (tenants_file(ann="weight = 0"), r"tenants\.ann\.weight"),
         (tenants_file(ann="weight = nan"), r"tenants\.ann\.weight"),
         (SAMPLE.replace(VISION, digest(token("ci"))), "vision and ci have the same token"),

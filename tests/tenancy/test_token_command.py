@@ -52,6 +52,22 @@ def test_a_file_without_the_tenant_gets_a_whole_entry(capsys, tmp_path, content)
     assert owners(printed[printed.index("[tenants.") :]) == {digest(secret): "ann"}
 
 
+@pytest.mark.parametrize("flags", [[], ["--admin"]])
+def test_an_entry_is_an_admins_only_if_that_was_asked_for(capsys, flags):
+    _, printed = new_token(capsys, "token", "ops", *flags)
+    (tenant,) = parse_tenants(printed[printed.index("[tenants.") :].encode()).values()
+    assert tenant.admin == bool(flags)
+    assert "admin = true" in printed
+
+
+def test_a_tenant_that_exists_is_told_the_line_that_makes_it_an_admin(capsys, tmp_path):
+    file = replace_file(tmp_path / "tenants.toml", tenants_file(ops=""))
+    secret, printed = new_token(capsys, "token", "ops", "--admin", "--tenants", file)
+    lines = re.findall(r"^\w+ = .*", printed, re.MULTILINE)
+    tenants = parse_tenants("\n".join(["[tenants.ops]", *lines]).encode())
+    assert tenants[digest(secret)].admin
+
+
 @pytest.mark.parametrize(
     "content", [tenants_file(ann="") * 2, tenants_file(ann=f'token_sha256 = "{digest("next")}"')]
 )

@@ -11,7 +11,11 @@ from tests.support.servers import running, wait_until
 from tests.tenancy.team import digest, replace_file, tenants_file, token
 from tests.tenancy.wire import outcome
 
-METHODS = [method.name for method in messages.POOL.FindServiceByName(framing.SERVICE).methods]
+METHODS = [
+    f"/{service}/{method.name}"
+    for service in (framing.SERVICE, framing.ADMIN_SERVICE)
+    for method in messages.POOL.FindServiceByName(service).methods
+]
 REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
 
 

@@ -9,6 +9,7 @@ from typing import TypeAlias, TypeVar
 from google.protobuf.message import DecodeError, Message
 
 SERVICE = "opwire.v1.OpwireService"
+ADMIN_SERVICE = "opwire.v1.AdminService"
 MAX_MESSAGE_BYTES = 4 << 20  # gRPC's default, so that stock clients need no settings.
 CHUNK_BYTES = 2 << 20
 MAX_INLINE_BYTES = 3 << 20  # Of tensors, in a unary request or response.

@@ -60,6 +60,116 @@ class HealthCheckResponse(_message.Message):
     status: HealthCheckResponse.ServingStatus
     def __init__(self, status: _Optional[_Union[HealthCheckResponse.ServingStatus, str]] = ...) -> None: ...
 
+class ListCallsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListCallsResponse(_message.Message):
+    __slots__ = ("calls", "omitted")
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    OMITTED_FIELD_NUMBER: _ClassVar[int]
+    calls: _containers.RepeatedCompositeFieldContainer[CallInfo]
+    omitted: int
+    def __init__(self, calls: _Optional[_Iterable[_Union[CallInfo, _Mapping]]] = ..., omitted: _Optional[int] = ...) -> None: ...
+
+class CallInfo(_message.Message):
+    __slots__ = ("call_id", "tenant", "peer", "token", "method", "operator", "state", "seconds", "device_seconds", "memory")
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    TENANT_FIELD_NUMBER: _ClassVar[int]
+    PEER_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    call_id: str
+    tenant: str
+    peer: str
+    token: str
+    method: str
+    operator: str
+    state: str
+    seconds: float
+    device_seconds: float
+    memory: int
+    def __init__(self, call_id: _Optional[str] = ..., tenant: _Optional[str] = ..., peer: _Optional[str] = ..., token: _Optional[str] = ..., method: _Optional[str] = ..., operator: _Optional[str] = ..., state: _Optional[str] = ..., seconds: _Optional[float] = ..., device_seconds: _Optional[float] = ..., memory: _Optional[int] = ...) -> None: ...
+
+class CancelCallRequest(_message.Message):
+    __slots__ = ("call_id",)
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    call_id: str
+    def __init__(self, call_id: _Optional[str] = ...) -> None: ...
+
+class CancelCallResponse(_message.Message):
+    __slots__ = ("call", "ended")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    ENDED_FIELD_NUMBER: _ClassVar[int]
+    call: CallInfo
+    ended: bool
+    def __init__(self, call: _Optional[_Union[CallInfo, _Mapping]] = ..., ended: _Optional[bool] = ...) -> None: ...
+
+class ListTenantsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListTenantsResponse(_message.Message):
+    __slots__ = ("tenants", "omitted")
+    TENANTS_FIELD_NUMBER: _ClassVar[int]
+    OMITTED_FIELD_NUMBER: _ClassVar[int]
+    tenants: _containers.RepeatedCompositeFieldContainer[TenantInfo]
+    omitted: int
+    def __init__(self, tenants: _Optional[_Iterable[_Union[TenantInfo, _Mapping]]] = ..., omitted: _Optional[int] = ...) -> None: ...
+
+class TenantInfo(_message.Message):
+    __slots__ = ("tenant", "admin", "memory_limit", "memory_used", "stored_tensors", "device_seconds", "running_calls", "waiting_calls", "finished_calls", "tokens")
+    TENANT_FIELD_NUMBER: _ClassVar[int]
+    ADMIN_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
+    STORED_TENSORS_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_CALLS_FIELD_NUMBER: _ClassVar[int]
+    WAITING_CALLS_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_CALLS_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    tenant: str
+    admin: bool
+    memory_limit: int
+    memory_used: int
+    stored_tensors: int
+    device_seconds: float
+    running_calls: int
+    waiting_calls: int
+    finished_calls: int
+    tokens: _containers.RepeatedCompositeFieldContainer[TokenInfo]
+    def __init__(self, tenant: _Optional[str] = ..., admin: _Optional[bool] = ..., memory_limit: _Optional[int] = ..., memory_used: _Optional[int] = ..., stored_tensors: _Optional[int] = ..., device_seconds: _Optional[float] = ..., running_calls: _Optional[int] = ..., waiting_calls: _Optional[int] = ..., finished_calls: _Optional[int] = ..., tokens: _Optional[_Iterable[_Union[TokenInfo, _Mapping]]] = ...) -> None: ...
+
+class TokenInfo(_message.Message):
+    __slots__ = ("token", "idle_seconds")
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    IDLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    token: str
+    idle_seconds: float
+    def __init__(self, token: _Optional[str] = ..., idle_seconds: _Optional[float] = ...) -> None: ...
+
+class FreeTensorsRequest(_message.Message):
+    __slots__ = ("tenant",)
+    TENANT_FIELD_NUMBER: _ClassVar[int]
+    tenant: str
+    def __init__(self, tenant: _Optional[str] = ...) -> None: ...
+
+class FreeTensorsResponse(_message.Message):
+    __slots__ = ("freed_tensors", "freed_bytes", "held_bytes")
+    FREED_TENSORS_FIELD_NUMBER: _ClassVar[int]
+    FREED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    HELD_BYTES_FIELD_NUMBER: _ClassVar[int]
+    freed_tensors: int
+    freed_bytes: int
+    held_bytes: int
+    def __init__(self, freed_tensors: _Optional[int] = ..., freed_bytes: _Optional[int] = ..., held_bytes: _Optional[int] = ...) -> None: ...
+
 class Shape(_message.Message):
     __slots__ = ("lengths",)
     LENGTHS_FIELD_NUMBER: _ClassVar[int]

@@ -39,6 +39,10 @@ class Reason(enum.Enum):
     UNKNOWN_OPERATOR = 20, _Code.UNIMPLEMENTED
     PLUGIN_FAILED = 21, _Code.INTERNAL
     UNKNOWN_REGION = 30, _Code.NOT_FOUND
+    # Not the code CANCELLED, which clients take for a server that stops, and so try again.
+    CANCELLED = 40, _Code.ABORTED
+    UNKNOWN_CALL = 41, _Code.NOT_FOUND
+    UNKNOWN_TENANT = 42, _Code.NOT_FOUND
 
     @property
     def code(self) -> grpc.StatusCode:

@@ -13,7 +13,7 @@ from opwire_server._config.values import Size, problems
 
 NAME_RULE = "1 to 64 letters, digits or . _ @ -"
 _NAME = re.compile(r"[\w.@-]{1,64}")
-_KEYS = "the file has [tenants.NAME] tables, with token_sha256, memory and weight"
+_KEYS = "the file has [tenants.NAME] tables, with token_sha256, memory, weight and admin"
 _ONE_ENTRY = 'A tenant has one table, and lists its tokens as token_sha256 = ["...", "..."]'
 
 
@@ -22,6 +22,7 @@ class Tenant:
     name: str
     memory: int | None = None
     weight: float = 1.0
+    admin: bool = False  # Whether it may see and act on every tenant.
 
 
 ANONYMOUS = Tenant("anonymous")
@@ -57,6 +58,7 @@ class _Entry(BaseModel):
     token_sha256: Annotated[list[str], BeforeValidator(_parse_digests)]
     memory: Size | None = None
     weight: Annotated[float, Field(ge=0.001, le=1e6)] = 1.0
+    admin: bool = False
 
 
 class _File(BaseModel):
@@ -82,7 +84,7 @@ def parse_tenants(content: bytes) -> dict[str, Tenant]:
     for name, entry in entries.items():
         if not is_valid_name(name):
             raise ValueError(f"the tenant name {brief(name)} must be {NAME_RULE}")
-        tenant = Tenant(name, entry.memory, entry.weight)
+        tenant = Tenant(name, entry.memory, entry.weight, entry.admin)
         for token_digest in entry.token_sha256:
             if (owner := by_digest.setdefault(token_digest, tenant)) is not tenant:
                 raise ValueError(f"tenants {owner.name} and {name} have the same token")

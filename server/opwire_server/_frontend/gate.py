@@ -10,14 +10,45 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
+from opwire._wire.framing import ADMIN_SERVICE
 from opwire._wire.status import Reason
 from opwire_server._auth.access import Access, Caller
 from opwire_server._errors import CallError, malformed
+from opwire_server._frontend import ports
 
 # Twice the calls that may bring work, so that a busy tenant can still renew its leases.
 MAX_OPEN_RPCS = 512
+# Administration is counted apart, so that it gets through when a tenant or the whole port is full.
+MAX_OPEN_ADMIN_RPCS = 16  # Of one tenant.
+SPARE_RPCS = 1024  # Beyond the port's limit: for those, and for RPCs that are being refused.
 
 _HEALTH = "/grpc.health.v1.Health/"
+_ADMIN = f"/{ADMIN_SERVICE}/"
+
+
+class _OpenRpcs:
+    def __init__(self, most_for_each: int, most: int) -> None:
+        self._most_for_each = most_for_each
+        self._most = most
+        self._total = 0
+        # By tenant, or for health, which needs none, by method.
+        self._counts: collections.Counter[str] = collections.Counter()
+
+    def enter(self, caller: str, refusal: Reason) -> None:
+        """Counts the current RPC until it ends, or raises."""
+        if self._counts[caller] >= self._most_for_each:
+            raise CallError(refusal, f"{caller} has {self._most_for_each} RPCs open, the limit")
+        if self._total >= self._most:
+            raise CallError(refusal, f"the server has {self._most} RPCs open, the limit")
+        self._counts[caller] += 1
+        self._total += 1
+        when_rpc_ends(lambda: self._leave(caller))
+
+    def _leave(self, caller: str) -> None:
+        self._total -= 1
+        self._counts[caller] -= 1
+        if not self._counts[caller]:
+            del self._counts[caller]
 
 
 class Gate(grpc.aio.ServerInterceptor):
@@ -35,8 +66,8 @@ class Gate(grpc.aio.ServerInterceptor):
         self._access = access
         self._stall_limit = stall_limit
         self._refuse = refuse
-        # By tenant, or for health, which needs none, by method.
-        self._open: collections.Counter[str] = collections.Counter()
+        self._open = _OpenRpcs(MAX_OPEN_RPCS, ports.MAX_RPCS)
+        self._open_admin = _OpenRpcs(MAX_OPEN_ADMIN_RPCS, SPARE_RPCS // 2)
 
     async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
         handler = await continuation(handler_call_details)
@@ -67,20 +98,13 @@ class Gate(grpc.aio.ServerInterceptor):
         return await _serve(handler, request, context)
 
     def _enter(self, method: str, context: Any) -> None:
-        caller = (
-            method if method.startswith(_HEALTH) else Caller(self._access, context).identify().name
-        )
-        if self._open[caller] >= MAX_OPEN_RPCS:
+        if method.startswith(_HEALTH):
             # A balanced client takes any other failure of its watch to mean that we are down.
             reason = Reason.UNKNOWN_FEATURE if method == f"{_HEALTH}Watch" else Reason.OVERLOADED
-            raise CallError(reason, f"{caller} has {MAX_OPEN_RPCS} RPCs open, the limit")
-        self._open[caller] += 1
-        when_rpc_ends(lambda: self._leave(caller))
-
-    def _leave(self, caller: str) -> None:
-        self._open[caller] -= 1
-        if not self._open[caller]:
-            del self._open[caller]
+            self._open.enter(method, reason)
+        else:
+            rpcs = self._open_admin if method.startswith(_ADMIN) else self._open
+            rpcs.enter(Caller(self._access, context).identify().name, Reason.OVERLOADED)
 
     async def _read_request(self, context: Any) -> Any:
         try:

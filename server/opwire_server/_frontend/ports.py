@@ -10,7 +10,7 @@ from opwire_server._config.values import Address
 from opwire_server._errors import cannot_listen
 
 # Only a backstop, since it counts idle streams too. Admission is what limits work.
-_MAX_CONCURRENT_RPCS = 4096
+MAX_RPCS = 4096
 _OPTIONS = {
     "grpc.so_reuseport": 0,  # Or a second server would share the port, silently.
     # A fixed window bounds what gRPC buffers for a client that does not wait for its go-ahead.
@@ -27,12 +27,14 @@ _OPTIONS = {
 }
 
 
-def new_server(interceptors: Sequence[Any], max_message_bytes: int) -> grpc.aio.Server:
+def new_server(
+    interceptors: Sequence[Any], max_message_bytes: int, spare_rpcs: int = 0
+) -> grpc.aio.Server:
     options = {**_OPTIONS, "grpc.max_receive_message_length": max_message_bytes}
     return grpc.aio.server(
         interceptors=interceptors,
         options=list(options.items()),
-        maximum_concurrent_rpcs=_MAX_CONCURRENT_RPCS,
+        maximum_concurrent_rpcs=MAX_RPCS + spare_rpcs,
     )
 
 

@@ -8,13 +8,13 @@ from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from opwire._wire import messages
-from opwire._wire.framing import SERVICE
+from opwire._wire.framing import ADMIN_SERVICE, SERVICE
 
 
 def add_reflection(server: grpc.aio.Server) -> None:
-    ours = messages.POOL.FindServiceByName(SERVICE).file
+    ours = [messages.POOL.FindServiceByName(name).file for name in (SERVICE, ADMIN_SERVICE)]
     errors = messages.Status.DESCRIPTOR.file
-    files = [ours, errors, health_pb2.DESCRIPTOR, reflection_pb2.DESCRIPTOR]
+    files = [*ours, errors, health_pb2.DESCRIPTOR, reflection_pb2.DESCRIPTOR]
     pool = descriptor_pool.DescriptorPool()
     for file in files:
         _add_with_imports(pool, file)

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeAlias
 
 import grpc
@@ -27,6 +27,7 @@ Handler: TypeAlias = Callable[[Any, Any], Awaitable[Any]]
 
 # The text travels twice, in trailers of which gRPC accepts 8 KiB.
 _MAX_MESSAGE_LENGTH = 1500
+_FIRST_WRITE_SECONDS = 1.0
 _log = logging.getLogger("opwire.server")
 
 
@@ -63,7 +64,11 @@ class Rpcs:
         try:
             self._pipeline.begin(call, caller.identify())
             return await body(call, request, context)
-        except asyncio.CancelledError:
+        except asyncio.CancelledError as interruption:
+            if call.cancellation and _take_back_cancellation():
+                self._record_failure(call, CallError(Reason.CANCELLED, call.cancellation))
+                traceback.clear_frames(interruption.__traceback__)
+                return None
             expired = call.deadline is not None and time.monotonic() >= call.deadline
             call.code = "DEADLINE_EXCEEDED" if expired else "CANCELLED"
             raise
@@ -116,6 +121,26 @@ class Rpcs:
             self._pipeline.on_fault(str(error))
         call.code, call.reason = error.reason.code.name, error.reason.name
         call.error = str(error).encode("ascii", "backslashreplace").decode()[:_MAX_MESSAGE_LENGTH]
+
+
+def _take_back_cancellation() -> bool:
+    """Lets the task go on, to answer. False if it was also cancelled because its client left."""
+    task = asyncio.current_task()
+    return task is not None and task.uncancel() == 0
+
+
+async def write_first(write: Coroutine[Any, Any, object]) -> None:
+    """For an RPC's first write, which carries its headers and so must not be interrupted.
+
+    gRPC would send the headers again with the error. That fails, and leaves the client waiting.
+    """
+    task = asyncio.create_task(write)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())  # Or asyncio logs it.
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.wait([task], timeout=_FIRST_WRITE_SECONDS)
+        raise
 
 
 def describe_failure(call: Call) -> messages.Failure:

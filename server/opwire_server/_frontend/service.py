@@ -55,7 +55,7 @@ class Service:
             device=pipeline.engine.device.name,
             hardware=pipeline.engine.device.description,
             tenant=account.tenant.name,
-            memory_limit=pipeline.ledger.quota(account),
+            memory_limit=pipeline.ledger.quota(account.tenant),
             memory_used=account.used,
             stored_tensors=account.handles,
             running_calls=account.running,

@@ -9,6 +9,7 @@ import grpc
 from opwire._wire import framing, messages
 from opwire._wire.status import Reason
 from opwire_server._errors import CallError, malformed
+from opwire_server._frontend.rpc import write_first
 from opwire_server._pipeline.calls import Call
 from opwire_server._pipeline.carriers import Carrier
 from opwire_server._pipeline.execution import Execution
@@ -74,7 +75,7 @@ class _Stream(Carrier):
     async def receive(self, execution: Execution) -> None:
         plan = execution.plan
         go_ahead = messages.GoAhead(result_bytes=plan.download_bytes)
-        await self._write(_Response(go_ahead=go_ahead).SerializeToString())
+        await self._write(_Response(go_ahead=go_ahead).SerializeToString(), first=True)
         if not self.data:
             await execution.receive(self._read_chunk)
         if await self._read_chunk() is not None:
@@ -95,10 +96,11 @@ class _Stream(Carrier):
             raise malformed("after the header, every message must be a chunk of 1 byte or more")
         return chunks[0]
 
-    async def _write(self, message: bytes) -> None:
+    async def _write(self, message: bytes, *, first: bool = False) -> None:
         try:
-            await self._paced(self._context.write(message))
-        except CallError:
+            write = self._context.write(message)
+            await self._paced(write_first(write) if first else write)
+        except (CallError, asyncio.CancelledError):
             # gRPC cannot take a write back: the RPC lasts until its client reads or leaves.
             self._call.host.hold(len(message))
             raise

@@ -1,4 +1,4 @@
-"""What is known of one call, for its log line, the metrics, its report and its trace."""
+"""What is known of one call, for its log line, report and trace, the metrics and `opwire calls`."""
 
 import contextlib
 import random
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from opwire_kernels.tensors import TensorSpec
 from opwire_server._planning.planner import ProgramPlan
+from opwire_server._scheduling.admission import Claim
 from opwire_server._scheduling.host_memory import Holding
 from opwire_server._scheduling.ledger import Account
 
@@ -32,6 +33,9 @@ class Call:
     peer: str = ""  # "IP:PORT", or "unix".
     token: str = ""  # The first digits of its token's digest, if it came with one.
     operator: str = "none"
+    state: str = "starting"  # The stage that it has reached, as `opwire calls` shows it.
+    claim: Claim | None = None  # Once it has asked for device memory.
+    cancellation: str = ""  # What to tell its caller, once `Pipeline.cancel` has ended it.
     code: str = "OK"
     reason: str = ""
     error: str = ""

@@ -123,7 +123,7 @@ class Execution:
         if plan.remote_results:
             self._name_handles()
         host_memory = max(0, host_memory - self.call.host.prepaid)
-        self._claim = Claim(account, plan.peak, host_memory, plan.subject)
+        self._claim = self.call.claim = Claim(account, plan.peak, host_memory, plan.subject)
         self._machinery.admission.request(self._claim)
         if self._claim.granted:
             self.call.host.hold(0)

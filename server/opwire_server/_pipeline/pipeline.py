@@ -58,7 +58,7 @@ class Pipeline:
         self._planner = Planner(engine, limits)
         self._started = asyncio.Event()
         self._refusal: CallError | None = None
-        self.calls: set[Call] = set()
+        self.calls: dict[Call, asyncio.Task[Any] | None] = {}  # In flight, each with its task.
 
     def open(self) -> None:
         self._started.set()
@@ -76,6 +76,9 @@ class Pipeline:
     async def finish_calls(self, seconds: float) -> bool:
         return await _wait_until(lambda: not self.calls, seconds)
 
+    async def finish_call(self, call: Call, seconds: float) -> bool:
+        return await _wait_until(lambda: call not in self.calls, seconds)
+
     async def finish_copies(self, seconds: float) -> bool:
         """A cancelled call does not wait for its last copy."""
         return await _wait_until(lambda: self.copiers.progress is None, seconds)
@@ -91,13 +94,24 @@ class Pipeline:
         call.account = account = self.ledger.account(tenant)
         call.host = self.host_memory.new_holding(account)
         account.calls += 1
-        self.calls.add(call)
+        account.history.token_uses[call.token] = call.start
+        self.calls[call] = asyncio.current_task()
 
     def end(self, call: Call) -> None:
         if call.account is None:
             return
         call.account.calls -= 1
-        self.calls.remove(call)
+        del self.calls[call]
+        if call.operator != "none":
+            history = call.account.history
+            history.finished_calls += 1
+            history.device_seconds += call.device_seconds
+
+    def cancel(self, call: Call, why: str) -> None:
+        """Ends a call as if its client had left, but the client is then told `why`."""
+        if not call.cancellation and (task := self.calls[call]):
+            call.cancellation = why
+            task.cancel()
 
     def check_load(self, call: Call) -> None:
         """For calls that bring work. Leases and info are answered however busy their tenant is."""
@@ -120,7 +134,8 @@ class Pipeline:
                 remaining = call.deadline - time.monotonic()
                 seconds = min(seconds, max(remaining - 1, remaining / 2))
             try:
-                await asyncio.wait_for(self._started.wait(), seconds)
+                async with asyncio.timeout(seconds):
+                    await self._started.wait()
             except TimeoutError:
                 raise CallError(
                     Reason.NOT_READY, "the server is still compiling its kernels"
@@ -129,6 +144,7 @@ class Pipeline:
     async def plan(
         self, call: Call, program: messages.Program, remote_inputs: frozenset[str]
     ) -> ProgramPlan:
+        call.state = "planning"
         call.operator = _label(program, self.engine.operators)
         call.host.hold(call.host.held + program.ByteSize() * _PARSED_GROWTH)
         self.check_load(call)
@@ -175,9 +191,13 @@ class Pipeline:
             plan = await self.plan(call, request.program, remote_inputs)
         with Execution(self._machinery, call, request, plan) as execution:
             if not execution.ask_for_admission(carrier.accept(execution)):
+                call.state = "waiting"
                 await carrier.wait_for_admission(execution)
+            call.state = "receiving"
             await carrier.receive(execution)
+            call.state = "running"
             results = await execution.run(carrier.data, whole_results=carrier.whole_results)
+            call.state = "sending"
             await carrier.send(execution, results)
             execution.keep_results()
 

@@ -80,10 +80,15 @@ class Store:
             self.end_lease(lease)
 
     def free(self, lease: Lease, handles: Iterable[str]) -> None:
-        for handle in handles:
-            if lease.requests.pop(handle, None) is not None:
-                lease.account.handles -= 1
-                self.let_go(self._handles.pop(handle))
+        if self._drop_handles(lease, handles):
+            self._on_freed()
+
+    def free_all(self, account: Account) -> None:
+        """Its leases stay, so that its clients can go on to keep new tensors."""
+        for lease in self._leases.values():
+            if lease.account is account:
+                self._drop_handles(lease, list(lease.requests))
+        self._on_freed()
 
     def abandon(self, lease: Lease, request_ids: Iterable[str]) -> None:
         if hashes := set(map(hash, request_ids)):
@@ -96,17 +101,15 @@ class Store:
             raise CallError(
                 Reason.UNKNOWN_HANDLE,
                 f"{subject} is a remote tensor that this server does not have. It may have been "
-                f"freed, its client may have been silent for over {self.lease_seconds:g} s, the "
-                "server may have restarted, or it may belong to another replica or tenant",
+                "freed, by its client or with `opwire free`, its client may have been silent for "
+                f"over {self.lease_seconds:g} s, the server may have restarted, or it may belong "
+                "to another replica or tenant",
             )
         remote.holders += 1
         return remote
 
     def let_go(self, remote: RemoteTensor) -> None:
-        remote.holders -= 1
-        if not remote.holders:
-            self._ledger.count_remote(remote.account, remote.tensor, -1)
-            remote.tensor = None
+        if self._drop_holder(remote):
             self._on_freed()
 
     def name_handles(self, lease: Lease, request_id: str, program: bytes, count: int) -> list[str]:
@@ -137,6 +140,22 @@ class Store:
             self._handles[handle] = remote
             lease.requests[handle] = hash(request_id)
             lease.account.handles += 1
+
+    def _drop_handles(self, lease: Lease, handles: Iterable[str]) -> bool:
+        """Returns whether memory came free. `on_freed` is too slow to call for each of many."""
+        freed = False
+        for handle in handles:
+            if lease.requests.pop(handle, None) is not None:
+                lease.account.handles -= 1
+                freed |= self._drop_holder(self._handles.pop(handle))
+        return freed
+
+    def _drop_holder(self, remote: RemoteTensor) -> bool:
+        remote.holders -= 1
+        if not remote.holders:
+            self._ledger.count_remote(remote.account, remote.tensor, -1)
+            remote.tensor = None
+        return not remote.holders
 
     def _expiry(self) -> float:
         return asyncio.get_running_loop().time() + self.lease_seconds

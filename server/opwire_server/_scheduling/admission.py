@@ -129,7 +129,7 @@ class Admission:
         headroom = int((limits.memory_bytes - self._ledger.remote_bytes) * _HEADROOM)
         return (
             account.running < limits.running_calls_per_tenant
-            and account.used + claim.memory.nbytes <= self._ledger.quota(account)
+            and account.used + claim.memory.nbytes <= self._ledger.quota(account.tenant)
             and self._ledger.fits_now(claim.memory, spare=headroom)
             and (not claim.host_memory or self._host_memory.fits(account, claim.host_memory))
         )

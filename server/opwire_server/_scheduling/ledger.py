@@ -12,6 +12,8 @@ from opwire_server._auth.tenants import Tenant
 from opwire_server._config.limits import Limits
 from opwire_server._errors import CallError
 
+_MAX_HISTORIES = 10_000  # Certificates can bring any number of names.
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -27,11 +29,21 @@ class Memory:
         return Memory(-self.nbytes, -self.footprint)
 
 
+@dataclass(eq=False, slots=True)
+class History:
+    """What a tenant has done since the server started. It outlasts the tenant's accounts."""
+
+    finished_calls: int = 0
+    device_seconds: float = 0.0  # Of those calls.
+    token_uses: dict[str, float] = field(default_factory=dict)  # When each last came with a call.
+
+
 @dataclass(eq=False)
 class Account:
     """One tenant's use of the server. Memory is in bytes."""
 
     tenant: Tenant
+    history: History = field(default_factory=History)
     remote_bytes: int = 0
     reserved: int = 0
     host_reserved: int = 0  # This and the next three are kept by HostMemory.
@@ -63,6 +75,7 @@ class Ledger:
     def __init__(self, limits: Limits, device: Device[Any]) -> None:
         self.limits = limits
         self.accounts: dict[str, Account] = {}
+        self.histories: dict[str, History] = {}
         self.remote_bytes = 0
         self.reserved = 0
         self._device = device
@@ -72,16 +85,20 @@ class Ledger:
 
     def account(self, tenant: Tenant) -> Account:
         if tenant.name not in self.accounts:
-            self.accounts[tenant.name] = Account(tenant)
+            history = self.histories.setdefault(tenant.name, History())
+            self.accounts[tenant.name] = Account(tenant, history)
         account = self.accounts[tenant.name]
         account.tenant = tenant  # The tenants file may have changed.
         return account
 
     def drop_idle_accounts(self) -> None:
         self.accounts = {name: held for name, held in self.accounts.items() if not held.idle}
+        if (excess := len(self.histories) - _MAX_HISTORIES) > 0:
+            for name in [name for name in self.histories if name not in self.accounts][:excess]:
+                del self.histories[name]
 
-    def quota(self, account: Account) -> int:
-        return min(account.tenant.memory or self.limits.memory_bytes, self.limits.memory_bytes)
+    def quota(self, tenant: Tenant) -> int:
+        return min(tenant.memory or self.limits.memory_bytes, self.limits.memory_bytes)
 
     def reserve(self, account: Account, memory: Memory) -> None:
         account.reserved += memory.nbytes

@@ -19,7 +19,7 @@ from opwire._wire.status import Reason
 from opwire_server._errors import CallError, malformed
 from opwire_server._frontend import ports
 from opwire_server._frontend.inference import messages, models, programs, tensors
-from opwire_server._frontend.rpc import Handler, Rpcs
+from opwire_server._frontend.rpc import Handler, Rpcs, write_first
 from opwire_server._pipeline.calls import Call
 from opwire_server._pipeline.carriers import OneMessage
 from opwire_server._pipeline.pipeline import Pipeline
@@ -80,8 +80,10 @@ class InferenceService:
         async def body(call: Call, unused_iterator: Any, context: Any) -> None:
             call.host.hold(self._idle_call_bytes)
             call.host.check_share()
+            call.state = "waiting"
             async with call.host.prepay(self._message_limit, self._pipeline.settings.wait_limit):
                 call.queue_seconds += time.monotonic() - call.start
+                call.state = "receiving"
                 await self._write(call, context, await answer(call, context))
 
         return rpcs.handler(name, body, routine=name != "ModelInfer")
@@ -91,13 +93,15 @@ class InferenceService:
         try:
             async with asyncio.timeout(seconds):
                 # Apart from the reply, or gRPC would try to send it again with an error.
-                await _unless_gone(context.send_initial_metadata(()))
+                await _unless_gone(write_first(context.send_initial_metadata(())))
                 with call.transferring():
                     await _unless_gone(context.write(reply))
-        except TimeoutError:
+        except (TimeoutError, asyncio.CancelledError) as interruption:
             # gRPC cannot take a write back. The call gives up its reservation, but the reply counts
             # against its tenant until the client reads or leaves.
             call.host.hold(max(len(reply), self._idle_call_bytes))
+            if isinstance(interruption, asyncio.CancelledError):
+                raise
             raise CallError(
                 Reason.STALLED, f"the reply was not read in {seconds:g} s (--stall-limit)"
             ) from None
