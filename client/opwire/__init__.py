@@ -15,7 +15,7 @@ from opwire._errors import (
     Unimplemented,
 )
 from opwire._graph import Value, keep
-from opwire._reports import Info, Plan
+from opwire._reports import Info, Plan, Report
 from opwire._transport.endpoint import TLS
 from opwire._version import __version__
 
@@ -35,6 +35,7 @@ __all__ = [
     "NotFound",
     "Plan",
     "RemoteTensor",
+    "Report",
     "ResourceExhausted",
     "Unauthenticated",
     "Unavailable",

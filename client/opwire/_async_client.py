@@ -120,23 +120,33 @@ class AsyncClient(
     async def _apply(
         self, operator: str, inputs: Mapping[str, Any], parameters: Mapping[str, Any], outputs: int
     ) -> Any:
-        options = self._options
-        if program := program_of_call(operator, inputs, parameters, outputs, options):
-            results = await _run_program(self._connection, options, program)
-        else:
-            step = Step.record(operator, inputs, parameters, outputs, options)
-            results = await _run(self._connection, options, step.values())
+        connection, options = self._connection, self._options
+        with calls.ReportedAttempts(options, often_cancelled=True) as attempts:
+            if program := program_of_call(operator, inputs, parameters, outputs, options):
+                results = await _run_program(attempts, connection, options, program)
+            else:
+                step = Step.record(operator, inputs, parameters, outputs, options)
+                results = await _run_values(attempts, connection, options, step.values())
         return results[0] if outputs == 1 else tuple(results)
 
 
 async def _run(connection: Connection, options: Options, wanted: Sequence[Any]) -> list[Any]:
+    with calls.ReportedAttempts(options, often_cancelled=True) as attempts:
+        return await _run_values(attempts, connection, options, wanted)
+
+
+async def _run_values(
+    attempts: Attempts, connection: Connection, options: Options, wanted: Sequence[Any]
+) -> list[Any]:
     if is_quick_to_describe(wanted):
-        return await _run_program(connection, options, Program(wanted))
-    return await _on_thread(options, calls.run, connection, wanted, options, AsyncRemoteTensor)
+        return await _run_program(attempts, connection, options, Program(wanted))
+    return await _go_on_thread(attempts, calls.run, connection, wanted, options, AsyncRemoteTensor)
 
 
-async def _run_program(connection: Connection, options: Options, program: Program) -> list[Any]:
-    attempts, progress = Attempts(options.timeout, often_cancelled=True), options.progress
+async def _run_program(
+    attempts: Attempts, connection: Connection, options: Options, program: Program
+) -> list[Any]:
+    progress = options.progress
     new_remote = functools.partial(AsyncRemoteTensor, connection, options)
     with program:
         results = None if progress else await connection.run_quickly(attempts, program, new_remote)

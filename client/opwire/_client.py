@@ -98,13 +98,14 @@ class Client(
         self, operator: str, inputs: Mapping[str, Any], parameters: Mapping[str, Any], outputs: int
     ) -> Any:
         options = self._options
-        attempts = Attempts(options.timeout)
-        program = program_of_call(operator, inputs, parameters, outputs, options) or Program(
-            Step.record(operator, inputs, parameters, outputs, options).values()
-        )
-        results = calls.run_program(attempts, self._connection, program, options, RemoteTensor)
+        with calls.ReportedAttempts(options) as attempts:
+            program = program_of_call(operator, inputs, parameters, outputs, options) or Program(
+                Step.record(operator, inputs, parameters, outputs, options).values()
+            )
+            results = calls.run_program(attempts, self._connection, program, options, RemoteTensor)
         return results[0] if outputs == 1 else tuple(results)
 
 
 def _run(connection: Connection, options: Options, wanted: Sequence[Any]) -> list[Any]:
-    return calls.run(Attempts(options.timeout), connection, wanted, options, RemoteTensor)
+    with calls.ReportedAttempts(options) as attempts:
+        return calls.run(attempts, connection, wanted, options, RemoteTensor)

@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 
 from opwire._wire import messages
-from opwire._wire.status import read_trailer
+from opwire._wire.status import read_trailer, report_in
 
 
 class Unsent(enum.Enum):
@@ -30,6 +30,7 @@ class Error(Exception):
     reason: str = ""
     call_id: str = ""
     _unsent: Unsent | None = None
+    _report = b""  # A CallReport, if the call asked for one. Serialized, so that it can be pickled.
     _by_proxy = False  # Whether it has the marks of a proxy that refused or cut the call.
 
 
@@ -134,22 +135,26 @@ def from_grpc(failure: Any, address: str) -> Error:
         return error
     # The trailer is the server's own. gRPC's code and text may be those of a proxy's reset.
     code = _CODES.get(status.code, failure.code())
-    return _from_server(code, status.message, info.reason, info.metadata.get("call_id", ""))
+    call_id = info.metadata.get("call_id", "")
+    return _from_server(code, status.message, info.reason, call_id, report_in(status))
 
 
 def from_failure(failure: messages.Failure) -> Error:
     """For a call on a held stream."""
     code = _CODES.get(failure.code, grpc.StatusCode.INTERNAL)
-    return _from_server(code, failure.message, failure.reason, failure.call_id)
+    report = failure.report.SerializeToString()
+    return _from_server(code, failure.message, failure.reason, failure.call_id, report)
 
 
 def timed_out(address: str) -> Error:
     return DeadlineExceeded(_ADVICE[DeadlineExceeded].format(address=address))
 
 
-def _from_server(code: grpc.StatusCode, message: str, reason: str, call_id: str) -> Error:
+def _from_server(
+    code: grpc.StatusCode, message: str, reason: str, call_id: str, report: bytes
+) -> Error:
     error = _CLASSES.get(code, Internal)(message)
-    error.reason, error.call_id = reason, call_id
+    error.reason, error.call_id, error._report = reason, call_id, report
     return error
 
 

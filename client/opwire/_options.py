@@ -1,11 +1,13 @@
 """What `with_options` sets."""
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 from opwire._errors import InvalidArgument
+from opwire._reports import Report
 from opwire._transport.request import Progress
 from opwire._wire import messages, parameters
 
@@ -17,6 +19,7 @@ class OptionChanges(TypedDict, total=False):
     workspace_limit: int | None
     tf32: bool
     progress: Progress | None
+    report: Callable[[Report], object] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Options:
     workspace_limit: int | None = None
     tf32: bool = False
     progress: Progress | None = None
+    report: Callable[[Report], object] | None = None
 
     def changed(self, changes: Mapping[str, Any]) -> "Options":
         checked = {name: _checked(name, value) for name, value in changes.items()}
@@ -84,6 +88,11 @@ def _callback(value: Any) -> Any:
     return value
 
 
+def _plain_callback(value: Any) -> Any:
+    _require(not inspect.iscoroutinefunction(value))  # Nothing would await it.
+    return _callback(value)
+
+
 _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     "timeout": (_seconds, "a positive number of seconds, or None"),
     "algorithm": (
@@ -95,4 +104,5 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     "workspace_limit": (_byte_count, "a number of bytes, 0 or more, or None"),
     "tf32": (parameters.flag, "True or False"),
     "progress": (_callback, "a function of (done, total), or None"),
+    "report": (_plain_callback, "a function of one report, such as print, not async; or None"),
 }

@@ -1,6 +1,6 @@
-"""What `info()` and `plan()` return."""
+"""What `info()` and `plan()` return, and what the option `report` is given."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from opwire._terminal import table
@@ -103,6 +103,55 @@ class Plan:
         return "\n".join([summary, *table([heading, *rows])])
 
 
+@dataclass(frozen=True)
+class NodeReport:
+    name: str
+    operator: str
+    algorithm: str
+    outputs: tuple[TensorType, ...]
+    seconds: float  # From its start to its end, with other calls' turns in between.
+    device_seconds: float
+
+
+@dataclass(frozen=True)
+class Report:
+    """Where a call's time went. `seconds` is the whole call, and the rest its last attempt.
+
+    What only a server knows is empty or 0 if none answered, or if it is too old to say.
+    """
+
+    call_id: str
+    seconds: float
+    queue_seconds: float
+    transfer_seconds: float
+    device_seconds: float
+    sent_bytes: int
+    received_bytes: int
+    nodes: tuple[NodeReport, ...]
+
+    def __str__(self) -> str:
+        parts = self.queue_seconds, self.transfer_seconds, self.device_seconds
+        times = "queue {}, transfer {}, device {}".format(*map(_milliseconds, parts))
+        summary = (
+            f"{f'call {self.call_id}'.strip()}: {_milliseconds(self.seconds)} "
+            f"({times if any(parts) else 'no times from a server'}), "
+            f"sent {format_size(self.sent_bytes)}, received {format_size(self.received_bytes)}"
+        )
+        rows = [
+            (
+                node.name,
+                node.operator,
+                ", ".join(map(str, node.outputs)),
+                node.algorithm,
+                _milliseconds(node.device_seconds),
+                _milliseconds(node.seconds),
+            )
+            for node in self.nodes
+        ]
+        heading = ("node", "operator", "outputs", "algorithm", "device", "start to end")
+        return "\n".join([summary, *table([heading, *rows] if rows else [])])
+
+
 def read_info(reply: messages.GetInfoResponse) -> Info:
     return Info(
         version=reply.version,
@@ -134,7 +183,7 @@ def read_plan(reply: messages.PlanResponse) -> Plan:
         NodePlan(
             node.name,
             node.operator,
-            tuple(TensorType(tuple(out.shape), dtype_from_code(out.dtype)) for out in node.outputs),
+            _read_types(node.outputs),
             node.algorithm,
             tuple(node.usable_algorithms),
             node.workspace,
@@ -142,3 +191,37 @@ def read_plan(reply: messages.PlanResponse) -> Plan:
         for node in reply.nodes
     )
     return Plan(reply.peak_memory, reply.work, nodes)
+
+
+def read_report(server: messages.CallReport, seconds: float, attempt_seconds: float) -> Report:
+    """The time of the last attempt that passed outside the server counts as transfer."""
+    outside = max(attempt_seconds - server.seconds, 0.0) if server.seconds else 0.0
+    nodes = tuple(
+        NodeReport(
+            node.name,
+            node.operator,
+            node.algorithm,
+            _read_types(node.outputs),
+            node.seconds,
+            node.device_seconds,
+        )
+        for node in server.nodes
+    )
+    return Report(
+        call_id=server.call_id,
+        seconds=seconds,
+        queue_seconds=server.queue_seconds,
+        transfer_seconds=server.transfer_seconds + outside,
+        device_seconds=server.device_seconds,
+        sent_bytes=server.input_bytes,
+        received_bytes=server.result_bytes,
+        nodes=nodes,
+    )
+
+
+def _read_types(types: Sequence[messages.TensorType]) -> tuple[TensorType, ...]:
+    return tuple(TensorType(tuple(each.shape), dtype_from_code(each.dtype)) for each in types)
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:,.3f} ms"

@@ -66,6 +66,23 @@ def cancel_once(done, total):
 with opwire.Client(sys.argv[1]) as client, pytest.raises(opwire.Error, match="tenant cancelled"):
     client.with_options(progress=cancel_once).pad(numpy.zeros(4 << 20, "uint8"), [(0, 0)])
 """
+# It makes no reports and knows no traces, and asking for them does no harm.
+_REPORT_AND_TRACE = """
+import sys, numpy, opwire, pytest
+from opentelemetry.sdk.trace import TracerProvider
+reports, tracer = [], TracerProvider().get_tracer("test")
+with opwire.Client(sys.argv[1]) as client, tracer.start_as_current_span("job"):
+    client = client.with_options(report=reports.append)
+    for length in (10, 8 << 20):
+        client.pad(numpy.ones(length, "int8"), [(1, 0)])
+        report = reports.pop()
+        assert (report.sent_bytes, report.received_bytes) == (length, length + 1)
+        assert (report.call_id, report.device_seconds, report.nodes) == ("", 0, ())
+        assert report.seconds > 0
+    with pytest.raises(opwire.InvalidArgument) as caught:
+        client.pad([1], [(2, 0)], mode="reflect")
+    assert [report.call_id for report in reports] == [caught.value.call_id] != [""]
+"""
 _REFUSALS = {
     "argument, unary": ("InvalidArgument", "BAD_ARGUMENT"),
     "argument, streamed": ("InvalidArgument", "BAD_ARGUMENT"),
@@ -118,6 +135,7 @@ def test_either_side_may_be_the_released_one(tmp_path):
         python_with_client(ROOT, "-c", _ASK_FOR_MORE, old_server)
         python_with_client(ROOT, "-c", _ADMINISTER, old_server)
         python_with_client(released, "-c", _BE_CANCELLED, new_server)
+        python_with_client(ROOT, "-c", _REPORT_AND_TRACE, old_server)
         for client, server in (released, new_server), (ROOT, old_server):
             assert_same(outcomes(client, server), expected)
             assert "deform_conv2d" in python_with_client(client, "-m", "opwire", "status", server)

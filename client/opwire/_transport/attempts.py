@@ -13,11 +13,14 @@ from google.protobuf.message import Message
 
 from opwire import _errors as errors
 from opwire._errors import Unsent
+from opwire._transport import headers
 from opwire._transport.channels import InGrpc, Stub
 from opwire._transport.held_stream import HeldCall
 from opwire._transport.threads import SIGNAL_CHECK_SECONDS, in_background
+from opwire._wire import messages
 from opwire._wire.framing import SERVICE, Parts
 from opwire._wire.status import Reason
+from opwire._wire.tensors import Array
 
 _Reply = TypeVar("_Reply", bound=Message)
 
@@ -34,10 +37,15 @@ _log = logging.getLogger("opwire.client")
 
 
 class Attempts:
-    def __init__(self, timeout: float | None, *, often_cancelled: bool = False) -> None:
+    def __init__(
+        self, timeout: float | None, *, often_cancelled: bool = False, wants_report: bool = False
+    ) -> None:
         """With `often_cancelled`, each RPC costs more CPU time, and cancelling it costs less."""
         self.held: HeldCall | None = None  # A first attempt that failed, for `execute` to report.
-        self._start = time.monotonic()
+        self._start = self._attempt_start = time.monotonic()
+        self._headers = headers.for_call(wants_report=wants_report)
+        self._wants_report = wants_report
+        self._server_report: messages.CallReport | None = None  # Of the attempt that succeeded.
         self._timeout = timeout and min(timeout, _LONGEST_TIMEOUT_SECONDS)
         self._pause = _FIRST_PAUSE_SECONDS
         self._spent: set[str] = set()
@@ -93,7 +101,16 @@ class Attempts:
         if now + pause >= (self._start if self._timeout else self._first_retry) + patience:
             return False
         self._sleep(pause)
+        self._attempt_start = time.monotonic()
         return True
+
+    def note_success(
+        self, response: messages.ExecuteResponse, input_bytes: int, results: list[Array]
+    ) -> None:
+        if self._wants_report:  # An older server's is empty, so the bytes are counted here.
+            self._server_report = report = response.report
+            report.input_bytes = input_bytes
+            report.result_bytes = sum(array.nbytes for array in results)
 
     def explain(self, error: errors.Error) -> None:
         """Puts what a server said earlier into a last error that alone would hide the cause."""
@@ -127,7 +144,8 @@ class Attempts:
 
     def new_held_call(self, request: Parts, wake: Callable[[], object]) -> HeldCall:
         deadline = self._timeout and self._start + self._timeout
-        return HeldCall(request, deadline, wake, urgent=self._first_retry is not None)
+        urgent = self._first_retry is not None
+        return HeldCall(request, self._headers.held_fields, deadline, wake, urgent=urgent)
 
     def wait_for_reply(self, call: HeldCall, answered: "threading.Lock", address: str) -> None:
         while not call.done:
@@ -158,26 +176,29 @@ class Attempts:
         return call
 
     def unary(self, stub: Stub, path: str, request: bytes) -> bytes:
-        method = stub.unary(path)
+        method, metadata = stub.unary(path), self._metadata(stub)
         with _InGrpc(self, stub) as token:
             if self._often_cancelled:
-                future = method.future(request, timeout=self.remaining, metadata=stub.metadata)
+                future = method.future(request, timeout=self.remaining, metadata=metadata)
                 self._wait_for(future.cancel)
                 return cast(bytes, future.result())
             self._wait_for(lambda: stub.abandon(token))
             self.check_cancelled()
-            return cast(bytes, method(request, timeout=self.remaining, metadata=stub.metadata))
+            return cast(bytes, method(request, timeout=self.remaining, metadata=metadata))
 
     @contextlib.contextmanager
     def stream(self, stub: Stub, requests: Iterator[bytes]) -> Iterator[Any]:
         """Yields gRPC's call, which is an iterator of replies."""
         with _InGrpc(self, stub), stub.stream() as method:
-            call = method(requests, timeout=self.remaining, metadata=stub.metadata)
+            call = method(requests, timeout=self.remaining, metadata=self._metadata(stub))
             try:
                 self._wait_for(call.cancel)
                 yield call
             finally:
                 call.cancel()  # Does nothing to a call that has ended.
+
+    def _metadata(self, stub: Stub) -> tuple[tuple[str, str], ...]:
+        return (*stub.metadata, *self._headers.metadata)
 
     def _wait_for(self, stop: Callable[[], object]) -> None:
         self._stop = stop

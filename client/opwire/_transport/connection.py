@@ -19,7 +19,7 @@ from opwire._transport.channels import Channels, Stub
 from opwire._transport.endpoint import Endpoint
 from opwire._transport.lanes import SMALL_BYTES
 from opwire._transport.leases import Lease, Leases
-from opwire._transport.quick_calls import NewRemote, QuickCall, as_results
+from opwire._transport.quick_calls import NewRemote, QuickCall, conclude
 from opwire._transport.regions import Regions
 from opwire._transport.request import Progress, Request
 from opwire._transport.threads import in_background, off_main_thread
@@ -101,7 +101,7 @@ class Connection:
 
         def results() -> list[Any]:
             lease, outcome = self._execute(attempts, request, progress)
-            return as_results(outcome, lease, new_remote)
+            return conclude(attempts, request, outcome, lease, new_remote)
 
         quick = None if progress else self._quick_call(attempts, request, framing.MAX_INLINE_BYTES)
         if quick and (at_once := quick.run(new_remote)) is not None:

@@ -17,7 +17,7 @@ from opwire._wire.tensors import Array, DType
 _SMALL_REPLY_BYTES = 64 << 10  # Up to here, protobuf's copies cost less than avoiding them.
 _MISMATCH = "the server's data does not match the shapes that it declared"
 
-Outcome = tuple[Sequence[messages.Output], list[Array]]
+Outcome = tuple[messages.ExecuteResponse, list[Array]]
 
 
 class CallbackError(Exception):
@@ -40,11 +40,11 @@ def run(attempts: Attempts, stub: Stub, request: Request, progress: Progress | N
 
 def unary(attempts: Attempts, stub: Stub, request: Request, progress: Progress | None) -> Outcome:
     reply = attempts.execute(stub, pack(request), request.result_size.nbytes or 0)
-    outputs, arrays = read_reply(reply)
+    response, arrays = read_reply(reply)
     if progress is not None:
         meter = Meter(progress, request.input_bytes + sum(array.nbytes for array in arrays))
         meter.add(meter.total)
-    return outputs, arrays
+    return response, arrays
 
 
 def pack(request: Request) -> framing.Parts:
@@ -64,7 +64,7 @@ def read_reply(reply: bytes | memoryview) -> Outcome:
             arrays.append(np.frombuffer(payload, dtype).reshape(shape).copy())
     except ValueError as error:
         raise Internal(_MISMATCH) from error
-    return outputs, arrays
+    return response, arrays
 
 
 def streamed(
@@ -80,8 +80,8 @@ def streamed(
             response = _next_part(replies, "header").header
             arrays = [np.empty(shape, dtype) for shape, dtype in returned_types(response)]
             upload.meter.correct_total(request.input_bytes + sum(each.nbytes for each in arrays))
-            _fill(arrays, _chunks(replies), upload.meter)
-            return response.outputs, arrays
+            _fill(arrays, _chunks(replies, response.report), upload.meter)
+            return response, arrays
     except Exception:
         if upload.failures:
             raise upload.failures.pop() from None
@@ -156,9 +156,13 @@ def _next_part(replies: Iterator[bytes], part: str) -> messages.ExecuteStreamRes
     return message
 
 
-def _chunks(replies: Iterator[bytes]) -> Iterator[memoryview]:
+def _chunks(replies: Iterator[bytes], report: messages.CallReport) -> Iterator[memoryview]:
+    """Fills in `report`, if one follows them."""
     for reply in replies:
-        yield from framing.unpack(messages.ExecuteStreamResponse, reply)[1]
+        message, chunks = framing.unpack(messages.ExecuteStreamResponse, reply)
+        if message.HasField("report"):
+            report.CopyFrom(message.report)
+        yield from chunks
 
 
 def returned_types(response: messages.ExecuteResponse) -> list[tuple[tuple[int, ...], DType]]:

@@ -35,6 +35,7 @@ class HeldCall:
         "deadline",
         "done",
         "error",
+        "headers",
         "may_have_run",
         "number",
         "reply",
@@ -45,10 +46,17 @@ class HeldCall:
     )
 
     def __init__(
-        self, request: Parts, deadline: float | None, wake: Callable[[], object], *, urgent: bool
+        self,
+        request: Parts,
+        headers: bytes,
+        deadline: float | None,
+        wake: Callable[[], object],
+        *,
+        urgent: bool,
     ) -> None:
         """`wake` is called once, on any thread. An `urgent` call passes those that are queued."""
         self.request = request
+        self.headers = headers  # Further fields of its NumberedRequest.
         self.deadline = deadline
         self.wake = wake
         self.urgent = urgent
@@ -237,13 +245,14 @@ class HeldStream:
             if call.cancelled or (call.deadline is not None and call.deadline <= now):
                 continue  # Its caller is not waiting any more.
             length = sum(map(len, call.request))
-            size += length + batches.MAX_ENTRY_OVERHEAD
+            size += length + len(call.headers) + batches.MAX_ENTRY_OVERHEAD
             if parts and size > MAX_MESSAGE_BYTES:
                 self._queued.appendleft(call)
                 break
             call.number = next(self._numbers)
             self.sent[call.number] = call
-            parts.append(batches.call(call.number, length, call.deadline and call.deadline - now))
+            timeout = call.deadline and call.deadline - now
+            parts.append(batches.call(call.number, length, timeout, call.headers))
             parts += call.request
             room -= 1
         return parts

@@ -25,12 +25,19 @@ from opwire._wire.status import Reason
 NewRemote: TypeAlias = Callable[[Lease, messages.Output], object]
 
 
-def as_results(outcome: exchange.Outcome, lease: Lease | None, new_remote: NewRemote) -> list[Any]:
+def conclude(
+    attempts: Attempts,
+    request: Request,
+    outcome: exchange.Outcome,
+    lease: Lease | None,
+    new_remote: NewRemote,
+) -> list[Any]:
     """Each result is an array, or what `new_remote` makes if the server keeps it."""
-    outputs, arrays = outcome
+    response, arrays = outcome
+    attempts.note_success(response, request.input_bytes, arrays)
     if lease is None:
         return arrays
-    fetched = iter(arrays)
+    outputs, fetched = response.outputs, iter(arrays)
     return [new_remote(lease, output) if output.handle else next(fetched) for output in outputs]
 
 
@@ -93,7 +100,8 @@ class QuickCall:
     def _results(self, call: HeldCall, new_remote: NewRemote) -> list[Any] | None:
         if call.reply is not None:
             try:
-                return as_results(self._codec.read_reply(call.reply), self._lease, new_remote)
+                outcome = self._codec.read_reply(call.reply)
+                return conclude(self._attempts, self._request, outcome, self._lease, new_remote)
             except Unavailable as erased:  # The results were gone from their region.
                 self._fail(call, erased)
                 self._request.begun = None

@@ -90,7 +90,7 @@ class SharedCall:
             )
         self._has_region = False
         self._regions.put_back(self._region)
-        return response.outputs, arrays
+        return response, arrays
 
     def fail(self, failure: BaseException) -> None:
         if not self._has_region:

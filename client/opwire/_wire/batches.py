@@ -22,16 +22,17 @@ _MAX_FIELDS = 16  # In one entry.
 ENTRY, WELCOME, CLOSING = 1 << 3 | _BYTES, 2 << 3 | _BYTES, 3 << 3 | _VARINT
 NUMBER, BODY = 1 << 3 | _VARINT, 2 << 3 | _BYTES
 TIMEOUT, CANCEL = 3 << 3 | _FIXED_64, 4 << 3 | _VARINT  # Only in a request.
+REPORT, TRACEPARENT, TRACESTATE = 5 << 3 | _VARINT, 6 << 3 | _BYTES, 7 << 3 | _BYTES  # Likewise.
 FAILURE = 3 << 3 | _BYTES  # Only in a response.
 
 MAX_ENTRY_OVERHEAD = 32  # Bytes that an entry adds to its body.
 CLOSING_MESSAGE: bytes = messages.ExecuteManyResponse(closing=True).SerializeToString()
 
 
-def call(number: int, size: int, timeout: float | None) -> bytes:
+def call(number: int, size: int, timeout: float | None, others: bytes = b"") -> bytes:
     """The start of an entry, which an ExecuteRequest of this size must follow."""
     limit = b"" if timeout is None else b"%c%b" % (TIMEOUT, _DOUBLE.pack(timeout))
-    return start_entry(number, BODY, size, limit)
+    return start_entry(number, BODY, size, limit + others)
 
 
 def cancellation(number: int) -> bytes:

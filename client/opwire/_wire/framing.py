@@ -15,6 +15,9 @@ CHUNK_BYTES = 2 << 20
 MAX_INLINE_BYTES = 3 << 20  # Of tensors, in a unary request or response.
 MAX_PROGRAM_BYTES = 512 << 10
 
+REPORT_HEADER = "opwire-report"  # Metadata by which a call asks for a CallReport.
+MAX_TRACE_HEADER_LENGTH = 512  # What W3C asks everyone to pass on. Longer ones are dropped.
+
 # Shared memory. docs/protocol.md has the exchange.
 REGION_SOCKET_SUFFIX = ".shm"
 REGION_NAME_LENGTH = 32

@@ -939,14 +939,52 @@ class Placement(_message.Message):
     def __init__(self, region: _Optional[str] = ..., input_offsets: _Optional[_Iterable[int]] = ..., result_offset: _Optional[int] = ...) -> None: ...
 
 class ExecuteResponse(_message.Message):
-    __slots__ = ("outputs", "data", "result_offsets")
+    __slots__ = ("outputs", "data", "result_offsets", "report")
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     RESULT_OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
     outputs: _containers.RepeatedCompositeFieldContainer[Output]
     data: _containers.RepeatedScalarFieldContainer[bytes]
     result_offsets: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, outputs: _Optional[_Iterable[_Union[Output, _Mapping]]] = ..., data: _Optional[_Iterable[bytes]] = ..., result_offsets: _Optional[_Iterable[int]] = ...) -> None: ...
+    report: CallReport
+    def __init__(self, outputs: _Optional[_Iterable[_Union[Output, _Mapping]]] = ..., data: _Optional[_Iterable[bytes]] = ..., result_offsets: _Optional[_Iterable[int]] = ..., report: _Optional[_Union[CallReport, _Mapping]] = ...) -> None: ...
+
+class CallReport(_message.Message):
+    __slots__ = ("call_id", "seconds", "queue_seconds", "transfer_seconds", "device_seconds", "input_bytes", "result_bytes", "nodes")
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    TRANSFER_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    INPUT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RESULT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    call_id: str
+    seconds: float
+    queue_seconds: float
+    transfer_seconds: float
+    device_seconds: float
+    input_bytes: int
+    result_bytes: int
+    nodes: _containers.RepeatedCompositeFieldContainer[NodeReport]
+    def __init__(self, call_id: _Optional[str] = ..., seconds: _Optional[float] = ..., queue_seconds: _Optional[float] = ..., transfer_seconds: _Optional[float] = ..., device_seconds: _Optional[float] = ..., input_bytes: _Optional[int] = ..., result_bytes: _Optional[int] = ..., nodes: _Optional[_Iterable[_Union[NodeReport, _Mapping]]] = ...) -> None: ...
+
+class NodeReport(_message.Message):
+    __slots__ = ("name", "operator", "algorithm", "outputs", "seconds", "device_seconds")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    operator: str
+    algorithm: str
+    outputs: _containers.RepeatedCompositeFieldContainer[TensorType]
+    seconds: float
+    device_seconds: float
+    def __init__(self, name: _Optional[str] = ..., operator: _Optional[str] = ..., algorithm: _Optional[str] = ..., outputs: _Optional[_Iterable[_Union[TensorType, _Mapping]]] = ..., seconds: _Optional[float] = ..., device_seconds: _Optional[float] = ...) -> None: ...
 
 class Output(_message.Message):
     __slots__ = ("type", "handle")
@@ -965,14 +1003,16 @@ class ExecuteStreamRequest(_message.Message):
     def __init__(self, header: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class ExecuteStreamResponse(_message.Message):
-    __slots__ = ("header", "chunk", "go_ahead")
+    __slots__ = ("header", "chunk", "go_ahead", "report")
     HEADER_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     GO_AHEAD_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
     header: ExecuteResponse
     chunk: bytes
     go_ahead: GoAhead
-    def __init__(self, header: _Optional[_Union[ExecuteResponse, _Mapping]] = ..., chunk: _Optional[bytes] = ..., go_ahead: _Optional[_Union[GoAhead, _Mapping]] = ...) -> None: ...
+    report: CallReport
+    def __init__(self, header: _Optional[_Union[ExecuteResponse, _Mapping]] = ..., chunk: _Optional[bytes] = ..., go_ahead: _Optional[_Union[GoAhead, _Mapping]] = ..., report: _Optional[_Union[CallReport, _Mapping]] = ...) -> None: ...
 
 class GoAhead(_message.Message):
     __slots__ = ("result_bytes",)
@@ -987,16 +1027,22 @@ class ExecuteManyRequest(_message.Message):
     def __init__(self, calls: _Optional[_Iterable[_Union[NumberedRequest, _Mapping]]] = ...) -> None: ...
 
 class NumberedRequest(_message.Message):
-    __slots__ = ("number", "request", "timeout_seconds", "cancel")
+    __slots__ = ("number", "request", "timeout_seconds", "cancel", "report", "traceparent", "tracestate")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
+    TRACESTATE_FIELD_NUMBER: _ClassVar[int]
     number: int
     request: ExecuteRequest
     timeout_seconds: float
     cancel: bool
-    def __init__(self, number: _Optional[int] = ..., request: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., timeout_seconds: _Optional[float] = ..., cancel: _Optional[bool] = ...) -> None: ...
+    report: bool
+    traceparent: str
+    tracestate: str
+    def __init__(self, number: _Optional[int] = ..., request: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., timeout_seconds: _Optional[float] = ..., cancel: _Optional[bool] = ..., report: _Optional[bool] = ..., traceparent: _Optional[str] = ..., tracestate: _Optional[str] = ...) -> None: ...
 
 class ExecuteManyResponse(_message.Message):
     __slots__ = ("replies", "welcome", "closing")
@@ -1019,16 +1065,18 @@ class NumberedResponse(_message.Message):
     def __init__(self, number: _Optional[int] = ..., response: _Optional[_Union[ExecuteResponse, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ("code", "message", "reason", "call_id")
+    __slots__ = ("code", "message", "reason", "call_id", "report")
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
     code: int
     message: str
     reason: str
     call_id: str
-    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., reason: _Optional[str] = ..., call_id: _Optional[str] = ...) -> None: ...
+    report: CallReport
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., reason: _Optional[str] = ..., call_id: _Optional[str] = ..., report: _Optional[_Union[CallReport, _Mapping]] = ...) -> None: ...
 
 class Welcome(_message.Message):
     __slots__ = ("replica", "max_calls")

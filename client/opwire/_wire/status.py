@@ -49,13 +49,21 @@ class Reason(enum.Enum):
         return self.value[1]
 
 
-def trailers(reason: Reason, message: str, call_id: str) -> tuple[tuple[str, bytes], ...]:
+def trailers(
+    reason: Reason, message: str, call_id: str, report: messages.CallReport | None = None
+) -> tuple[tuple[str, bytes], ...]:
     status = messages.Status(code=reason.code.value[0], message=message)
     info = messages.ErrorInfo(reason=reason.name, domain=_DOMAIN, metadata={"call_id": call_id})
-    status.details.add(
-        type_url=f"type.googleapis.com/{info.DESCRIPTOR.full_name}", value=info.SerializeToString()
-    )
+    for detail in (info,) if report is None else (info, report):
+        type_url = f"type.googleapis.com/{detail.DESCRIPTOR.full_name}"
+        status.details.add(type_url=type_url, value=detail.SerializeToString())
     return ((_TRAILER, status.SerializeToString()),)
+
+
+def report_in(status: messages.Status) -> bytes:
+    """The serialized CallReport among its details, or nothing."""
+    reports = (each.value for each in status.details if each.type_url.endswith(".CallReport"))
+    return next(reports, b"")
 
 
 def error_info(metadata: Iterable[Any] | None) -> messages.ErrorInfo:

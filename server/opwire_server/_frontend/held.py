@@ -11,7 +11,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from opwire._wire import batches, messages
-from opwire._wire.framing import MAX_MESSAGE_BYTES, Parts
+from opwire._wire.framing import MAX_MESSAGE_BYTES, MAX_TRACE_HEADER_LENGTH, Parts
 from opwire._wire.status import Reason
 from opwire_server._auth.access import Access, Caller
 from opwire_server._errors import CallError, malformed
@@ -20,6 +20,7 @@ from opwire_server._frontend.rpc import Body, Rpcs, describe_failure
 from opwire_server._pipeline.calls import Call
 from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._planning.requests import unknown_feature
+from opwire_server._telemetry.reports import report_of
 
 METHOD = "ExecuteMany"
 # A stream is closed at this age, busy or idle. Its client then finds new replicas and shows its
@@ -33,6 +34,7 @@ _MAX_UNSENT_REPLIES = 256  # With so many, a stream is not read until its client
 _TICK_SECONDS = 0.5
 _LONGEST_TIMEOUT_SECONDS = 1e8
 _KNOWN_TAGS = {batches.NUMBER, batches.BODY, batches.TIMEOUT, batches.CANCEL}
+_KNOWN_TAGS |= {batches.REPORT, batches.TRACEPARENT, batches.TRACESTATE}
 
 
 class HeldStreams:
@@ -216,6 +218,11 @@ class _Stream:
 
     async def _serve(self, number: int, entry: dict[int, Any]) -> None:
         call, timer = Call(METHOD), None
+        if batches.REPORT in entry:
+            call.wants_report = bool(entry[batches.REPORT])
+        if batches.TRACEPARENT in entry:
+            call.traceparent = _header(entry[batches.TRACEPARENT])
+            call.tracestate = _header(entry.get(batches.TRACESTATE, b""))
         if batches.TIMEOUT in entry and (timeout := batches.read_timeout(entry)):
             timeout = min(timeout, _LONGEST_TIMEOUT_SECONDS) if timeout > 0 else 0.0  # Also NaN.
             call.deadline = call.start + timeout
@@ -255,7 +262,10 @@ class _Stream:
             return
         tag = batches.BODY
         if reply is None:
-            tag, reply = batches.FAILURE, [describe_failure(call).SerializeToString()]
+            failure = describe_failure(call)
+            if call.wants_report:
+                failure.report.CopyFrom(report_of(call))
+            tag, reply = batches.FAILURE, [failure.SerializeToString()]
             if call.reason == Reason.BAD_CREDENTIALS.name:
                 self.close(patience=_TICK_SECONDS)
         elif self._writer is not None:  # It may wait long, and must not keep the device's buffers.
@@ -300,3 +310,7 @@ class _Stream:
             self._being_sent.append(call)
             parts += entry
         return b"".join(parts)
+
+
+def _header(value: bytes | memoryview) -> str:
+    return str(value, "ascii", "replace") if len(value) <= MAX_TRACE_HEADER_LENGTH else ""

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import grpc
 
 from opwire._wire import messages, status
+from opwire._wire.framing import REPORT_HEADER
 from opwire._wire.status import Reason
 from opwire_kernels.errors import KernelError
 from opwire_server._auth.access import Access, Caller
@@ -20,6 +21,7 @@ from opwire_server._pipeline.calls import Call
 from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._telemetry.logs import log_calls
 from opwire_server._telemetry.metrics import Metrics
+from opwire_server._telemetry.reports import report_of
 
 # (call, request, context) -> response. A stream's body uses the context to read and write.
 Body: TypeAlias = Callable[[Call, Any, Any], Awaitable[Any]]
@@ -44,6 +46,7 @@ class Rpcs:
             remaining = context.time_remaining()
             deadline = None if remaining is None else time.monotonic() + remaining
             call = Call(method, deadline, routine)
+            _read_headers(call, context)
             when_rpc_ends(call.release_messages)
             caller = Caller(self._access, context)
             response = await self.serve(call, caller, body, request, context)
@@ -143,6 +146,16 @@ async def write_first(write: Coroutine[Any, Any, object]) -> None:
         raise
 
 
+def _read_headers(call: Call, context: Any) -> None:
+    for key, value in context.invocation_metadata() or ():
+        if key == REPORT_HEADER:
+            call.wants_report = value.lower() not in ("0", "false")
+        elif key == "traceparent":
+            call.traceparent = value
+        elif key == "tracestate":  # It may come in several pieces.
+            call.tracestate = f"{call.tracestate},{value}" if call.tracestate else value
+
+
 def describe_failure(call: Call) -> messages.Failure:
     return messages.Failure(
         code=Reason[call.reason].code.value[0],
@@ -155,7 +168,9 @@ def describe_failure(call: Call) -> messages.Failure:
 async def _abort(call: Call, context: Any) -> None:
     """Always raises."""
     reason, message = Reason[call.reason], describe_failure(call).message
+    # A report's nodes get the room that the text leaves.
+    report = report_of(call, _MAX_MESSAGE_LENGTH - len(call.error)) if call.wants_report else None
     try:
-        await context.abort(reason.code, message, status.trailers(reason, message, call.id))
+        await context.abort(reason.code, message, status.trailers(reason, message, call.id, report))
     except grpc.aio.InternalError as error:
         raise asyncio.CancelledError from error  # The client has gone, which is no error of ours.

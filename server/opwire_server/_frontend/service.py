@@ -19,6 +19,7 @@ from opwire_server._frontend.stream import execute_stream
 from opwire_server._pipeline.calls import Call
 from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._planning import requests
+from opwire_server._telemetry.reports import report_of
 
 
 class Service:
@@ -90,6 +91,8 @@ class Service:
         carrier = self._pipeline.carrier_for(request, data)
         await self._pipeline.execute(call, request, carrier, program)
         response, results = carrier.reply
+        if call.wants_report:
+            response.report.CopyFrom(report_of(call))
         return framing.parts(response.SerializeToString(), results)
 
     async def _execute(self, call: Call, serialized: bytes, context: Any) -> bytes:

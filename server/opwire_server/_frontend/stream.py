@@ -15,6 +15,7 @@ from opwire_server._pipeline.carriers import Carrier
 from opwire_server._pipeline.execution import Execution
 from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._planning import requests
+from opwire_server._telemetry.reports import report_of
 
 _Result = TypeVar("_Result")
 
@@ -85,6 +86,8 @@ class _Stream(Carrier):
         await self._write(_Response(header=execution.describe_results()).SerializeToString())
         async for chunk in execution.result_chunks():
             await self._write(framing.pack(None, [chunk]))
+        if self._call.wants_report:
+            await self._write(_Response(report=report_of(self._call)).SerializeToString())
 
     async def _read_chunk(self) -> memoryview | None:
         """None at the end of the stream, which is also how a killed client looks."""

@@ -32,6 +32,9 @@ class Call:
     account: Account | None = None  # None until the caller is known.
     peer: str = ""  # "IP:PORT", or "unix".
     token: str = ""  # The first digits of its token's digest, if it came with one.
+    wants_report: bool = False
+    traceparent: str = ""  # These two are the caller's W3C trace context, unchecked.
+    tracestate: str = ""
     operator: str = "none"
     state: str = "starting"  # The stage that it has reached, as `opwire calls` shows it.
     claim: Claim | None = None  # Once it has asked for device memory.
