@@ -25,6 +25,7 @@ class Sizes:
     frame_message: int = 6 * MIB  # About one 1080p frame.
     photographs: tuple[tuple[int, int], ...] = ((375, 500), (1080, 1920), (3000, 4000))
     files: int = 32  # In a batch of photographs.
+    logits: Shape = (1, 21, 128, 256)
     clients: int = 8
     frames_in_a_row: int = 10  # For each that is in flight.
 

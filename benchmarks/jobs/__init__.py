@@ -1,10 +1,10 @@
 """Whole jobs in one call, against the same job done locally."""
 
-from benchmarks.jobs import image_batches
+from benchmarks.jobs import image_batches, network_parts
 from benchmarks.report import Report
 from benchmarks.settings import Settings
 
-_PARTS = (image_batches,)
+_PARTS = (image_batches, network_parts)
 
 TARGETS = tuple(target for part in _PARTS for target in part.TARGETS)
 

@@ -18,6 +18,7 @@ TINY = Settings(
         large_messages=(3 << 20,),
         photographs=((256, 300), (512, 520), (768, 800)),
         files=1,
+        logits=(1, 5, 16, 32),
         clients=2,
         frames_in_a_row=1,
     ),
