@@ -70,7 +70,7 @@ def test_the_admin_finds_and_stops_the_hog_and_the_other_tenant_loses_nothing(tm
 
         def admin(*arguments):
             arguments = "opwire", *arguments, "--json", server.address
-            return json.loads(command(*arguments, OPWIRE_TOKEN=admin_token))
+            return json.loads(command(*arguments, OPWIRE_TOKEN=admin_token).splitlines()[-1])
 
         def logged(**fields):
             return [line for line in server.records if fields.items() <= line.items()]
@@ -87,6 +87,9 @@ def test_the_admin_finds_and_stops_the_hog_and_the_other_tenant_loses_nothing(tm
 
         busiest = wait_until(the_hog_stands_out, seconds=120)
         assert (busiest["tenant"], busiest["stored_tensors"]) == ("research", 3)
+        now = admin("top", "--count=2", "--interval=0.5")["tenants"]
+        assert [row["tenant"] for row in now] == ["research", "vision", "ops"]
+        assert now[0]["device_share"] > now[1]["device_share"]
         oldest = admin("calls")[0]
         assert (oldest["tenant"], oldest["state"]) == ("research", "running")
         assert admin("cancel", oldest["call_id"])["tenant"] == "research"

@@ -222,6 +222,6 @@ def test_standard_health(raw):
 def test_reflection_describes_every_service(raw):
     database = ProtoReflectionDescriptorDatabase(raw.channel)
     services = database.get_services()
-    assert {SERVICE, "grpc.health.v1.Health"} < set(services)
+    assert {SERVICE, "opwire.v1.AdminService", "grpc.health.v1.Health"} < set(services)
     for symbol in [*services, "opwire.v1.Resize", "google.rpc.ErrorInfo"]:
         assert symbol.startswith(database.FindFileContainingSymbol(symbol).package)
