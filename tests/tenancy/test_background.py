@@ -107,7 +107,9 @@ def test_a_watcher_of_the_probes_cannot_hold_up_the_event_loop(lab, monkeypatch)
 def test_a_failing_chore_is_logged_and_stops_no_other(lab, caplog, monkeypatch, part, method):
     lab.start()
     with monkeypatch.context() as patch:
-        patch.setattr(type(getattr(lab.server.pipeline, part)), method, property(fail))
+        # A class of its own, since this process may run other servers.
+        broken = getattr(lab.server.pipeline, part)
+        patch.setattr(broken, "__class__", type(part, (type(broken),), {method: property(fail)}))
         wait_until(lambda: "a bug" in caplog.text)
         replace_file(lab.file, tenants_file(bob=""))
         ann = lab.wire("ann")

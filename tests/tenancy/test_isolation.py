@@ -5,6 +5,7 @@ import opwire
 from opwire._cli import main
 from opwire._wire import messages
 from opwire_kernels.families import operators
+from tests.support.images import method_arguments, operator_results
 from tests.tenancy.devices import LEFTOVER
 from tests.tenancy.team import token
 from tests.tenancy.wire import chunk, echo, outcome
@@ -52,11 +53,9 @@ def test_an_upload_that_is_cut_short_is_neither_returned_nor_kept(lab):
 @pytest.mark.parametrize("name", operators())
 def test_no_result_shows_what_was_in_memory_before(lab, name):
     lab.start()
-    arguments = next(iter(operators()[name].probes()))
-    call = getattr(lab.client("ann"), name)
-    results = call(
-        **{"mask": None, **arguments} if "mask" in operators()[name].inputs else arguments
-    )
+    operator = operators()[name]
+    arguments = dict.fromkeys(operator.optional_inputs) | next(iter(operator.probes()))
+    results = operator_results(getattr(lab.client("ann"), name)(**method_arguments(arguments)))
     for result in results if isinstance(results, tuple) else [results]:
         assert bytes([LEFTOVER] * 4) not in result.tobytes()
 
