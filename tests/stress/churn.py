@@ -17,8 +17,9 @@ import psutil
 from opwire_kernels.operators import sample
 from opwire_kernels.tensors import UINT8
 from opwire_kernels.tolerance import EXACT
-from tests.stress.harness import CALL_SECONDS, Report, at_once, mebibytes, serving, tally
+from tests.stress.harness import Report, at_once, mebibytes, serving, tally
 from tests.stress.samples import small_calls
+from tests.stress.ways import CALL_SECONDS
 from tests.support.backends import problem_of, reference
 from tests.support.servers import child_environment, wait_until
 from tests.tenancy.team import connect, token
@@ -39,9 +40,8 @@ class Usage(NamedTuple):
     @classmethod
     def of(cls, server):
         process, metrics = psutil.Process(server.process.pid), server.metrics()
-        ledger = sum(
-            metrics.total(f"opwire_{use}_bytes") for use in ("stored", "reserved", "buffered")
-        )
+        uses = "stored", "reserved", "buffered", "shared"
+        ledger = sum(metrics.total(f"opwire_{use}_bytes") for use in uses)
         return cls(int(ledger), process.memory_info().rss, process.num_threads(), process.num_fds())
 
     def is_back_to(self, start):
@@ -99,12 +99,12 @@ class Clients:
         return collections.Counter(word for file in files for word in file.read_text().split())
 
 
-def run(short):
+def run(way, short):
     count, seconds, lease = (3, 2, 2) if short else (32, 300, 10)
     report = Report(f"{count} clients, mixed operators, {seconds} s, some killed mid-call")
     cases = mixed_cases(per_operator=1 if short else 4)
     with (
-        serving(report, "--memory-limit=512MiB", "--lease", lease, quick=short) as server,
+        serving(report, way, "--memory-limit=512MiB", "--lease", lease, quick=short) as server,
         tempfile.TemporaryDirectory() as folder,
     ):
         at_once(4, lambda _: warm_up(server, cases))

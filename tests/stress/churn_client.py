@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import opwire
+from tests.stress.ways import sharing_all_sizes
 
 
 def check(client, generator, case):
@@ -26,7 +27,7 @@ def check(client, generator, case):
 def main(address, token, cases_file, seed, seconds):
     cases, generator = pickle.loads(Path(cases_file).read_bytes()), random.Random(seed)
     end = time.monotonic() + float(seconds)  # In case its parent is gone.
-    with opwire.Client(address, token, timeout=float(seconds)) as client:
+    with sharing_all_sizes(), opwire.Client(address, token, timeout=float(seconds)) as client:
         while time.monotonic() < end:
             try:
                 word = "right" if check(client, generator, generator.choice(cases)) else "wrong"

@@ -4,18 +4,19 @@ import time
 
 import numpy as np
 
-from tests.stress.harness import CALL_SECONDS, Load, Report, busy_call, serving
+from tests.stress.harness import Load, Report, busy_call, serving
+from tests.stress.ways import CALL_SECONDS
 from tests.support.servers import wait_until
 from tests.tenancy.team import connect
 
 IN_FLIGHT = 64
 
 
-def run(short):
+def run(way, short):
     samples, side, limit = (40, 1024, "128MiB") if short else (1000, 2048, "512MiB")
     report = Report(f"{IN_FLIGHT} calls in flight that overfill {limit}, and {samples} small ones")
     with (
-        serving(report, "--memory-limit", limit, quick=short) as server,
+        serving(report, way, "--memory-limit", limit, quick=short) as server,
         connect(server, "ann", timeout=CALL_SECONDS) as flooder,
         connect(server, "bob", timeout=CALL_SECONDS) as other,
     ):

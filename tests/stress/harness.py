@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import re
-import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -11,12 +10,21 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.stress.ways import sharing_all_sizes
 from tests.support.servers import ServerProcess
+from tests.support.sockets import socket_path
 from tests.tenancy.scraping import Scrape
 from tests.tenancy.team import replace_file, tenants_file
 from tests.tenancy.wire import MIB
 
-CALL_SECONDS = 300  # A call that takes longer counts as hung.
+# Clients use Execute when a server refuses their streams.
+_WITHOUT_HELD_STREAMS = """
+import runpy
+from opwire_server._frontend import held
+assert held.MAX_STREAMS
+held.MAX_STREAMS = 0
+runpy.run_module({!r}, run_name="__main__")
+"""
 
 
 @dataclass
@@ -40,17 +48,32 @@ class Server(ServerProcess):
 
 
 @contextlib.contextmanager
-def serving(report, *flags, heavy_weight=3, **options):
-    """The tenant `heavy` has weight 3, and `ann` and `bob` 1. A logged error fails the trial."""
-    with tempfile.TemporaryDirectory() as folder:
+def serving(report, way, *flags, heavy_weight=3, quick=False, module="opwire_server"):
+    """A server whose `address` makes clients take this way, where their calls fit it.
+
+    The tenant `heavy` has weight 3, and `ann` and `bob` 1. A logged error fails the trial.
+    """
+    module = "tests.support.quick_server" if quick else module
+    command = ["-c", _WITHOUT_HELD_STREAMS.format(module)] if way == "execute" else ["-m", module]
+    with socket_path() as path, sharing_all_sizes():
         tenants = tenants_file(ann="", bob="", heavy=f"weight = {heavy_weight}")
-        file = replace_file(Path(folder, "tenants.toml"), tenants)
-        with Server("--tenants", file, "--metrics-listen=127.0.0.1:0", *flags, **options) as server:
+        file = replace_file(path.with_name("tenants.toml"), tenants)
+        flags += "--tenants", file, "--metrics-listen=127.0.0.1:0", "--local-socket", path
+        with Server(*flags, command=command) as server:
+            if way == "shared":
+                server.address = f"unix:{path}"
             yield server
             report.require(not server.process.poll(), "the server died")
-            calm = re.compile(r'\{"time": "[^"]*", "level": "info"')
-            alarms = [line for line in server.log.split("\n")[:-1] if not calm.match(line)]
-            report.require(not alarms, f"{len(alarms)} alarms in the log, such as {alarms[:1]}")
+            _judge_log(report, way, server.log)
+
+
+def _judge_log(report, way, log):
+    calm = re.compile(r'\{"time": "[^"]*", "level": "info"')
+    alarms = [line for line in log.split("\n")[:-1] if not calm.match(line)]
+    report.require(not alarms, f"{len(alarms)} alarms in the log, such as {alarms[:1]}")
+    served = set(re.findall(r'"method": "(\w+)".*"code": "OK"', log))
+    taken = "shared" if "OpenRegion" in served else "held" if "ExecuteMany" in served else "execute"
+    report.require(taken == way, f"the calls took the way {taken}")
 
 
 class Load:

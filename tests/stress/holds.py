@@ -16,8 +16,9 @@ import numpy as np
 import opwire
 from opwire_kernels.families import operators
 from tests.stress import hard_calls, hold_search
-from tests.stress.harness import CALL_SECONDS, Report, serving
+from tests.stress.harness import Report, serving
 from tests.stress.odd_calls import ARRAY_OPERATORS
+from tests.stress.ways import CALL_SECONDS, sharing_all_sizes
 from tests.tenancy.team import connect, token
 
 MOST_WAIT = 0.1
@@ -29,6 +30,7 @@ _SHORT_FORM = [
     for name in operators()
     if name not in ARRAY_OPERATORS or name in ("silu", "concat", "mean", "take", "top_k")
 ]
+_finds = {}  # By `short`. The search needs no server, so one serves all the ways.
 
 
 @dataclass(frozen=True)
@@ -40,20 +42,23 @@ class Waits:
     answered_late: int  # In the load's second half: none, if it had the device to itself by then.
 
 
-def run(short):
+def run(way, short):
     calls = {"cpu": 1, "gpu": 10} if short else {"cpu": 40, "gpu": 400}
     report = Report(
         f"odd calls of each operator: {calls['cpu']} on the CPU, {calls['gpu']} on CUDA"
     )
     with other_process() as process:
-        finds = process.submit(_search, calls, _SHORT_FORM if short else list(operators())).result()
+        if short not in _finds:
+            names = _SHORT_FORM if short else list(operators())
+            _finds[short] = process.submit(_search, calls, names).result()
+        finds = _finds[short]
         judge_search(report, finds)
         loads = hard_calls.loads(short)
         if not short:
             loads |= {
                 str(find): hard_calls.single(find.call, find.algorithm) for find in _worst(finds)
             }
-        with serving(report) as server:
+        with serving(report, way) as server:
             waits = [measure(server, process, name, load) for name, load in loads.items()]
     report.load += f"; small calls beside {len(loads)} hard ones"
     judge_waits(report, waits, timed=not short)  # Times mean nothing on a busy machine.
@@ -99,7 +104,7 @@ def measure(server, process, name, load):
 def _small_calls(address, end):
     """When each began and ended. Processes share the clock."""
     times = []
-    with opwire.Client(address, token("bob"), timeout=CALL_SECONDS) as client:
+    with sharing_all_sizes(), opwire.Client(address, token("bob"), timeout=CALL_SECONDS) as client:
         client.info()  # Connects.
         while not times or time.monotonic() < end:
             start = time.monotonic()

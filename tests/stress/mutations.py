@@ -11,36 +11,43 @@ from opwire._program import Program
 from opwire._wire import messages, tensors
 from opwire._wire.status import Reason
 from tests.stress import mutators
-from tests.stress.harness import CALL_SECONDS, Report, mebibytes, serving
+from tests.stress.harness import Report, mebibytes, serving
 from tests.stress.samples import small_calls
+from tests.stress.ways import CALL_SECONDS, WAYS
 from tests.support.servers import wait_until
 from tests.tenancy.team import connect
-from tests.tenancy.wire import MIB, Wire, header, outcome
+from tests.tenancy.wire import MIB, header
 
 LIMIT, OVERHEAD = 64 * MIB, 512 * MIB
 MAX_SEED_BYTES = 256 << 10
+CALLERS = 8
 ACCEPTABLE = {"OK", *Reason.__members__} - {"INTERNAL", "DEVICE_FAULT", "STALLED", "EXPIRED"}
 
 
-def run(short):
+def run(way, short):
     count = 1000 if short else 100_000
     report = Report(f"{count:,} seeded mutations of requests and chunk sequences")
     flags = "--memory-limit", LIMIT, "--work-limit=2e7", "--lease=3600"
     with (
-        serving(report, *flags, command=["-m", "tests.stress.metered_server"]) as server,
+        serving(report, way, *flags, module="tests.stress.metered_server") as server,
         connect(server, "ann") as client,
-        Wire(server, "ann") as wire,
-        ThreadPoolExecutor(8) as pool,
+        ThreadPoolExecutor(CALLERS) as pool,
     ):
         stored = client.put(np.ones((1, 2, 5, 5), np.float32))
         seeds = valid_requests(client, stored, per_operator=1 if short else 8)
-        unchanged = {outcome(wire.future("Execute", seed)) for seed in seeds}
+        with WAYS[way](server, "ann") as caller:
+            unchanged = {caller.send(caller.place(seed).SerializeToString())[0] for seed in seeds}
         report.require(unchanged == {"OK"}, f"the valid requests gave {unchanged}")
-        words = list(pool.map(lambda number: send_mutant(wire, seeds, number), range(count)))
+
+        def send_a_share(first):
+            with WAYS[way](server, "ann") as caller:
+                return {n: send_mutant(caller, seeds, n) for n in range(first, count, CALLERS)}
+
+        words = dict(collections.ChainMap(*pool.map(send_a_share, range(CALLERS))))
         peak = server.peak_rss()
         wait_until(lambda: not server.metrics().total("opwire_reserved_bytes"))
-    bad = [(number, word) for number, word in enumerate(words) if word not in ACCEPTABLE]
-    outcomes = collections.Counter(words)
+    bad = [(number, word) for number, word in sorted(words.items()) if word not in ACCEPTABLE]
+    outcomes = collections.Counter(words.values())
     report.figures += [
         f"{outcomes['OK']:,} ran, {count - outcomes['OK'] - len(bad):,} refused, {len(bad)} failed",
         f"peak RSS {mebibytes(peak)}",
@@ -66,7 +73,7 @@ def valid_requests(client, stored, per_operator):
     return seeds
 
 
-def send_mutant(wire, seeds, number):
+def send_mutant(caller, seeds, number):
     """The same number always gives the same mutant."""
     generator, request = random.Random(number), messages.ExecuteRequest()
     request.CopyFrom(generator.choice(seeds))
@@ -77,13 +84,16 @@ def send_mutant(wire, seeds, number):
         if generator.random() < 0.8:
             mutators.refit_data(generator, request)
     if kind in ("fields", "bytes"):
+        request = caller.place(request)
+        if request.HasField("placement") and generator.random() < 0.2:
+            mutators.mutate_field(generator, request.placement)
         serialized = request.SerializeToString(deterministic=True)
         if kind == "bytes":
             serialized = mutators.mutate_bytes(generator, serialized)
-        return outcome(wire.future("Execute", serialized, CALL_SECONDS))
+        return caller.send(serialized)[0]
     chunks = mutators.split_into_chunks(generator, request.data)
     request.ClearField("data")
     parts = [header(request), *chunks]
     if kind == "sequence":
         mutators.mutate_sequence(generator, parts)
-    return wire.stream(timeout=CALL_SECONDS).send(*parts).finish().outcome()
+    return caller.wire.stream(timeout=CALL_SECONDS).send(*parts).finish().outcome()

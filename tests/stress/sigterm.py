@@ -2,44 +2,50 @@
 
 import collections
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
 from opwire._wire import messages
-from tests.stress.harness import CALL_SECONDS, Report, serving, tally
+from tests.stress.harness import Report, serving, tally
+from tests.stress.ways import CALL_SECONDS, WAYS
 from tests.support.servers import wait_until
-from tests.tenancy.wire import MIB, Wire, chunk, echo, grow, header, outcome
+from tests.tenancy.wire import MIB, chunk, echo, grow, header, outcome
 
-REFUSALS = {"NOT_READY", "UNAVAILABLE", "CANCELLED"}  # The last two: the port has closed.
+# After the first: the port or the held stream had closed before the server read the call.
+REFUSALS = {"NOT_READY", "UNAVAILABLE", "CANCELLED", "no reply"}
 PIECE = chunk(bytes(range(256)) * 4096)
 PIECES = 4
 
 
-def run(short):
+def run(way, short):
     count, calls_before = (8, 50) if short else (32, 2000)
-    report = Report(f"SIGTERM while {count} clients make unary and streamed calls")
-    outcomes = []
+    report = Report(f"SIGTERM while {count} clients make small and streamed calls")
+    outcomes, connected = [], threading.Barrier(count)
 
     def call_until_refused(call):
-        with Wire(server, "ann") as wire:
-            while (word := call(wire)) == "right":
+        with WAYS[way](server, "ann") as caller:
+            connected.wait(CALL_SECONDS)
+            while (word := call(caller)) == "right":
                 outcomes.append(word)
             outcomes.append(word)
 
     limit = count * MIB  # So that some calls wait for memory.
     with (
         ThreadPoolExecutor(count) as pool,
-        serving(report, "--memory-limit", limit, quick=short) as server,
+        serving(report, way, "--memory-limit", limit, quick=short) as server,
     ):
-        clients = pool.map(call_until_refused, [unary, streamed] * (count // 2))
+        clients = pool.map(call_until_refused, [small, streamed] * (count // 2))
         wait_until(lambda: len(outcomes) >= calls_before, CALL_SECONDS)
         before = len(outcomes)
         server.process.send_signal(signal.SIGTERM)
         status = server.process.wait(CALL_SECONDS)
         list(clients)
         logged = collections.Counter(
-            line.get("reason", line["code"]) for line in server.records if "code" in line
+            line.get("reason", line["code"])
+            for line in server.records
+            if line.get("method", "OpenRegion") != "OpenRegion"
         )
     seen = collections.Counter(outcomes)
     report.figures += [tally(seen), f"{seen['right'] - before} finished after the signal"]
@@ -51,16 +57,15 @@ def run(short):
     return report
 
 
-def unary(wire):
-    call = wire.future("Execute", grow(MIB), CALL_SECONDS)
-    if (word := outcome(call)) != "OK":
+def small(caller):
+    word, response = caller.send(caller.place(grow(MIB)).SerializeToString())
+    if word != "OK":
         return word
-    data = messages.ExecuteResponse.FromString(call.result()).data
-    return "right" if data == [b"\1".ljust(MIB, b"\0")] else "wrong"
+    return "right" if caller.result(response, MIB) == b"\1".ljust(MIB, b"\0") else "wrong"
 
 
-def streamed(wire):
-    stream = wire.stream(timeout=CALL_SECONDS).send(header(echo(PIECES * MIB)))
+def streamed(caller):
+    stream = caller.wire.stream(timeout=CALL_SECONDS).send(header(echo(PIECES * MIB)))
     try:
         stream.go_ahead()
     except grpc.RpcError as refusal:

@@ -2,5 +2,5 @@ from tests.stress import weights
 
 
 def test_the_trial_fails_on_a_server_that_splits_otherwise():
-    report = weights.run(short=True, heavy_weight=2)
+    report = weights.run("held", short=True, heavy_weight=2)
     assert report.failures == ["the split is not within 15% of 3 to 1"]

@@ -1,4 +1,4 @@
-"""Each trial takes whether to run its short form, and returns a Report."""
+"""Each trial takes a way for its calls and whether to run its short form, and returns a Report."""
 
 from tests.stress import churn, flood, holds, mutations, sigterm, uploads, weights
 

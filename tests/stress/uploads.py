@@ -1,33 +1,48 @@
 """Many large uploads at once must not take the server beyond its memory limit."""
 
+import threading
+
+import grpc
 import numpy as np
 
 import opwire
+from opwire._wire import messages
 from opwire._wire.framing import CHUNK_BYTES
-from tests.stress.harness import CALL_SECONDS, Report, at_once, mebibytes, serving, tally
+from tests.held.streams import batch_of_one
+from tests.local.regions import RawRegion
+from tests.stress.harness import Report, at_once, mebibytes, serving, tally
+from tests.stress.ways import CALL_SECONDS
 from tests.tenancy.team import connect
-from tests.tenancy.wire import MIB, Wire, chunk, echo, header
+from tests.tenancy.wire import MIB, Wire, chunk, echo, header, outcome, path
 
 OVERHEAD = 512 * MIB
+_DEAF_SECONDS = 5  # How long a held stream's client goes on sending before it reads.
 
 
-def run(short):
+def run(way, short):
     count, size, limit = (48, 16 * MIB, 64 * MIB) if short else (200, 64 * MIB, 512 * MIB)
     report = Report(f"{count} uploads of {mebibytes(size)} at once, limit {mebibytes(limit)}")
     data = np.random.default_rng(0).integers(0, 256, size + count, np.uint8)
-    piece = chunk(data[:CHUNK_BYTES].data)
-    with serving(report, "--memory-limit", limit, quick=short) as server:
+    unruly, refusals = _UNRULY[way]
+    call_size = CHUNK_BYTES if way == "held" else size  # A held stream takes nothing much larger.
+    shared = 2 * limit if way == "shared" else 0  # One tenant's half of --shared-memory-limit.
+    flags = "--memory-limit", limit, "--shared-memory-limit", 4 * limit
+    with serving(report, way, *flags, quick=short) as server:
+
+        def by_hand(tenant):
+            with Wire(server, tenant) as wire:
+                try:
+                    return unruly(server, wire, data[:size])
+                except grpc.RpcError as failure:
+                    return outcome(failure)
+
         # The peak never falls, so the round that should take least comes first.
         rounds = [
-            ("no token", lambda _: unruly(server, None, size, piece), {"BAD_CREDENTIALS"}),
+            ("no token", lambda _: by_hand(None), {"BAD_CREDENTIALS"}),
+            ("unruly", lambda _: by_hand("ann"), {"right", "OVERLOADED", *refusals}),
             (
-                "ignoring the go-ahead",
-                lambda _: unruly(server, "ann", size, piece),
-                {"right", "MALFORMED_REQUEST", "OVERLOADED"},
-            ),
-            (
-                "waiting for it",
-                lambda number: orderly(server, data[number : number + size]),
+                "orderly",
+                lambda number: orderly(server, data[number : number + size], call_size),
                 {"right", "OVERLOADED"},
             ),
         ]
@@ -36,23 +51,63 @@ def run(short):
             outcomes, peak = at_once(count, upload), server.peak_rss()
             report.figures.append(f"{name}: {tally(outcomes)}, peak RSS {mebibytes(peak)}")
             report.require(outcomes.keys() <= acceptable, f"{name}: a call ended badly")
-            report.require(peak <= limit + OVERHEAD, f"{name}: too much memory")
+            report.require(peak <= limit + shared + OVERHEAD, f"{name}: too much memory")
         report.require(outcomes["right"], "no upload got through")
     return report
 
 
-def orderly(server, array):
+def orderly(server, array, call_size):
     with connect(server, "ann", timeout=CALL_SECONDS) as client:
         try:
-            return "right" if np.array_equal(client.graph().run(array), array) else "wrong"
+            parts = array.reshape(-1, call_size)
+            same = all(np.array_equal(client.graph().run(part), part) for part in parts)
+            return "right" if same else "wrong"
         except opwire.Error as error:
             return error.reason or type(error).__name__
 
 
-def unruly(server, tenant, size, piece):
-    pieces = [piece] * (size // CHUNK_BYTES)
-    with Wire(server, tenant) as wire:
-        stream = wire.stream(timeout=CALL_SECONDS).send(header(echo(size)), *pieces).finish()
-        if (outcome := stream.outcome()) != "OK":
-            return outcome
-        return "right" if stream.replies[2:] == pieces else "wrong"
+def ignore_the_go_ahead(server, wire, array):
+    pieces = [chunk(array[:CHUNK_BYTES].data)] * (array.size // CHUNK_BYTES)
+    stream = wire.stream(timeout=CALL_SECONDS).send(header(echo(array.size)), *pieces).finish()
+    if (word := stream.outcome()) != "OK":
+        return word
+    return "right" if stream.replies[2:] == pieces else "wrong"
+
+
+def send_all_before_reading(server, wire, array):
+    """Ends as its worst call does."""
+    request, count, sent = echo(CHUNK_BYTES), array.size // CHUNK_BYTES, threading.Event()
+    request.data.append(array[:CHUNK_BYTES].tobytes())
+
+    def batches():
+        yield from (batch_of_one(number, request, {}) for number in range(count))
+        sent.set()
+
+    method = wire.channel.stream_stream(path("ExecuteMany"))
+    call = method(batches(), metadata=wire.metadata, timeout=CALL_SECONDS)
+    call.add_done_callback(lambda _: sent.set())
+    sent.wait(_DEAF_SECONDS)
+    words = [
+        reply.failure.reason or ("right" if reply.response.data == request.data else "wrong")
+        for message in call
+        for reply in messages.ExecuteManyResponse.FromString(message).replies
+    ]
+    if len(words) != count:
+        return "no reply"
+    return max(words, key=lambda word: {"right": 0, "OVERLOADED": 1}.get(word, 2))
+
+
+def take_a_region(server, wire, array):
+    with RawRegion(wire, server.ready["local_socket"], 2 * array.size) as region:
+        region.bytes[: array.size] = array
+        if (word := region.outcome(echo(array.size), results=array.size)) != "OK":
+            return word
+        return "right" if np.array_equal(region.bytes[array.size :], array) else "wrong"
+
+
+# For each way, a client that takes all that it can, and what it may be told besides OVERLOADED.
+_UNRULY = {
+    "execute": (ignore_the_go_ahead, {"MALFORMED_REQUEST"}),
+    "held": (send_all_before_reading, {"RESOURCE_EXHAUSTED"}),  # Too many streams.
+    "shared": (take_a_region, {"MEMORY_LIMIT"}),
+}

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tests.stress.harness import CALL_SECONDS, Load, Report, busy_call, serving
+from tests.stress.harness import Load, Report, busy_call, serving
+from tests.stress.ways import CALL_SECONDS
 from tests.support.servers import wait_until
 from tests.tenancy.team import connect
 
@@ -11,11 +12,11 @@ RATIO, TOLERANCE = 3, 0.15
 READINGS = 20
 
 
-def run(short, heavy_weight=RATIO):
+def run(way, short, heavy_weight=RATIO):
     calls_between_readings, side = (30, 1024) if short else (60, 1536)
     report = Report(f"weights 3 and 1, each with {IN_FLIGHT} calls in flight")
     with (
-        serving(report, heavy_weight=heavy_weight, quick=short) as server,
+        serving(report, way, heavy_weight=heavy_weight, quick=short) as server,
         connect(server, "heavy", timeout=CALL_SECONDS) as heavy,
         connect(server, "ann", timeout=CALL_SECONDS) as light,
     ):
