@@ -14,7 +14,7 @@ from tests.cluster.check_autoscaling import autoscaling
 from tests.cluster.check_clients import grpcurl, node, tritonclient
 from tests.cluster.check_dashboard import dashboard
 from tests.cluster.check_files import alerts, chart, compose
-from tests.cluster.check_proxies import proxies
+from tests.cluster.check_proxies import proxies, proxy_defaults
 from tests.cluster.check_release import release, upgrade
 
 # Each takes an empty folder and the command's flags.
@@ -22,7 +22,7 @@ CHECKS = {
     check.__name__: check
     for check in (
         *(chart, release, upgrade, autoscaling, dashboard, alerts, compose),
-        *(proxies, tritonclient, grpcurl, node),
+        *(proxies, proxy_defaults, tritonclient, grpcurl, node),
     )
 }
 

@@ -1,5 +1,6 @@
 """Calls a server through nginx and haproxy: with the documented settings, and with wrong ones."""
 
+import asyncio
 import contextlib
 import socket
 import time
@@ -12,7 +13,7 @@ import opwire
 from tests.cluster.proxies import Haproxy, Nginx
 from tests.compatibility import job
 from tests.compatibility.outcomes import assert_same
-from tests.support.servers import running, wait_until
+from tests.support.servers import ServerProcess, running, wait_until
 from tests.tenancy.devices import Turnstile
 from tests.tenancy.scraping import Scrape
 from tests.tenancy.team import replace_file, tenants_file, token
@@ -25,6 +26,14 @@ _RATE_LIMIT = {
     "location / {": "location / { limit_req zone=calls; limit_req_status 429;",
 }
 _NO_SIZE_SETTING = {"client_max_body_size 0;": ""}
+# These leave only what a proxy needs to pass gRPC at all. haproxy has no timeouts of its own, so it
+# gets those of the file that Debian installs.
+_NGINX_DEFAULTS = _NO_SIZE_SETTING | dict.fromkeys(
+    ["keepalive 32;", "client_body_timeout 1h;", "grpc_read_timeout 1h;", "grpc_send_timeout 1h;"],
+    "",
+)
+_HAPROXY_DEFAULTS = {f"timeout {side} 1h": f"timeout {side} 50s" for side in ("client", "server")}
+_MANY_CALLS, _IN_FLIGHT, _PAUSE_SECONDS = 100_000, 64, 120
 _NGINX_TIMEOUT = {"grpc_read_timeout 1h": "grpc_read_timeout 1s"}
 _HAPROXY_TIMEOUT = {"timeout server 1h": "timeout server 1s"}
 # (proxy, changes to its settings, input, error, words in its message). The server never finishes.
@@ -61,6 +70,46 @@ def proxies(folder, flags):
         assert not _calls_cut_short(server), "a proxy cut calls short, and the client repeated them"
         _check_mistakes(server)
     _check_a_missing_server()
+
+
+def proxy_defaults(folder, flags):
+    """A held stream meets limits that a small call never does: on its size, and its idle time."""
+
+    async def both():
+        await asyncio.gather(
+            _call_pause_and_call(Nginx, _NGINX_DEFAULTS),
+            _call_pause_and_call(Haproxy, _HAPROXY_DEFAULTS),
+        )
+
+    asyncio.run(both())
+
+
+async def _call_pause_and_call(kind, changes):
+    async def make(numbers):
+        for number in numbers:
+            assert await client.pad(np.array([number]), [(0, 0)]) == number
+
+    async def make_together(numbers):
+        shared = iter(numbers)
+        await asyncio.gather(*(make(shared) for _ in range(_IN_FLIGHT)))
+
+    with (
+        ServerProcess("--metrics-listen=127.0.0.1:0", quick=True) as server,
+        kind(server.address, changes) as proxy,
+    ):
+        async with opwire.AsyncClient(proxy.address, "", proxy.tls) as client:
+            tensor = await client.put(_SMALL)
+            await make_together(range(_MANY_CALLS))
+            await asyncio.sleep(_PAUSE_SECONDS)
+            await make_together(range(1000))
+            assert await tensor.numpy() == _SMALL
+        metrics = Scrape(server.ready["metrics_listen"])
+    held, single = (
+        metrics.total("opwire_calls_total", method=method, operator="pad", code="OK")
+        for method in ("ExecuteMany", "Execute")
+    )
+    print(f"{kind.program}: {held:,.0f} calls on held streams, {single:,.0f} with Execute")
+    assert held, "no call used a held stream"
 
 
 def _copy(client, x):

@@ -106,6 +106,17 @@ def test_a_client_that_never_reads_is_held_to_its_share(lab, ended):
     lab.assert_nothing_held()
 
 
+def test_so_is_one_whose_calls_all_came_before_its_first_reply(lab, ended):
+    lab.start(host_memory_limit=16 * MIB, stall_limit=600)
+    turnstile = lab.turnstile()
+    RawStream(lab.wire("ann")).send(*[grow(MIB)] * 100)
+    lab.wait_for("ann", calls=100)
+    turnstile.open.set()
+    wait_until(lambda: len(ended) == 100)
+    assert {call.reason for call in ended} == {"", "OVERLOADED"}
+    assert lab.ledger.accounts["ann"].buffered <= 17 * MIB  # Its share, and the calls that ran.
+
+
 def test_one_that_sends_on_and_never_reads_is_not_read_either_and_then_dropped(lab, caplog):
     lab.start(stall_limit=1)
     stream = RawStream(lab.wire("ann"))

@@ -18,7 +18,7 @@ from opwire_kernels.operators import sample
 from opwire_kernels.tensors import UINT8
 from opwire_kernels.tolerance import EXACT
 from tests.stress.harness import Report, at_once, mebibytes, serving, tally
-from tests.stress.samples import small_calls
+from tests.stress.samples import for_the_client, small_calls
 from tests.stress.ways import CALL_SECONDS
 from tests.support.backends import problem_of, reference
 from tests.support.servers import child_environment, wait_until
@@ -123,9 +123,12 @@ def mixed_cases(per_operator):
     """Each is (operator, arguments, expected results, tolerance)."""
     cases = []
     for name, arguments in small_calls(per_operator):
+        if name == "encode_images":  # Two right files need not have the same bytes.
+            continue
         expected = reference(name, **arguments)
         expected = expected if isinstance(expected, tuple) else (expected,)
-        cases.append((name, arguments, expected, problem_of(name, **arguments).tolerance))
+        tolerance = problem_of(name, **arguments).tolerance
+        cases.append((name, for_the_client(arguments), expected, tolerance))
     x, widths = sample((2048, 3000), UINT8), ((1, 2), (3, 4))
     streamed = "pad", {"x": x, "pad_width": widths}, (np.pad(x, widths),), EXACT
     return cases + [streamed] * (len(cases) // 4)

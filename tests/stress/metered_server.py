@@ -29,7 +29,8 @@ class Meter:
 class MeteredCpu(CpuDevice):
     def _allocate(self, spec):
         tensor = super()._allocate(spec)
-        _allocating.get().add(tensor.base, spec.nbytes)
+        if meter := _allocating.get(None):  # The codec pool's threads have none.
+            meter.add(tensor.base, spec.nbytes)
         return tensor
 
 

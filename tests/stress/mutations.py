@@ -12,7 +12,7 @@ from opwire._wire import messages, tensors
 from opwire._wire.status import Reason
 from tests.stress import mutators
 from tests.stress.harness import Report, mebibytes, serving
-from tests.stress.samples import small_calls
+from tests.stress.samples import for_the_client, small_calls
 from tests.stress.ways import CALL_SECONDS, WAYS
 from tests.support.servers import wait_until
 from tests.tenancy.team import connect
@@ -59,7 +59,10 @@ def run(way, short):
 
 def valid_requests(client, stored, per_operator):
     graph = client.graph()
-    wanted = [getattr(graph, name)(**arguments) for name, arguments in small_calls(per_operator)]
+    wanted = [
+        getattr(graph, name)(**for_the_client(arguments))
+        for name, arguments in small_calls(per_operator)
+    ]
     programs = [Program(list(each) if isinstance(each, tuple) else [each]) for each in wanted]
     padded = graph.pad(stored, [(0, 0), (0, 0), (1, 1), (2, 0)], mode="reflect")
     programs.append(Program([opwire.keep(padded), graph.resize(padded, 4)]))

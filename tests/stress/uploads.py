@@ -7,7 +7,8 @@ import numpy as np
 
 import opwire
 from opwire._wire import messages
-from opwire._wire.framing import CHUNK_BYTES
+from opwire._wire.framing import CHUNK_BYTES, MAX_MESSAGE_BYTES
+from opwire_server._frontend.held import MAX_STREAMS_PER_TENANT
 from tests.held.streams import batch_of_one
 from tests.local.regions import RawRegion
 from tests.stress.harness import Report, at_once, mebibytes, serving, tally
@@ -25,7 +26,12 @@ def run(way, short):
     data = np.random.default_rng(0).integers(0, 256, size + count, np.uint8)
     unruly, refusals = _UNRULY[way]
     call_size = CHUNK_BYTES if way == "held" else size  # A held stream takes nothing much larger.
-    shared = 2 * limit if way == "shared" else 0  # One tenant's half of --shared-memory-limit.
+    beside_the_limit = {
+        "execute": 0,
+        "held": min(count, MAX_STREAMS_PER_TENANT) * MAX_MESSAGE_BYTES,  # gRPC's, for each stream.
+        "shared": 2 * limit,  # One tenant's half of --shared-memory-limit.
+    }
+    bound = limit + beside_the_limit[way] + OVERHEAD
     flags = "--memory-limit", limit, "--shared-memory-limit", 4 * limit
     with serving(report, way, *flags, quick=short) as server:
 
@@ -51,7 +57,7 @@ def run(way, short):
             outcomes, peak = at_once(count, upload), server.peak_rss()
             report.figures.append(f"{name}: {tally(outcomes)}, peak RSS {mebibytes(peak)}")
             report.require(outcomes.keys() <= acceptable, f"{name}: a call ended badly")
-            report.require(peak <= limit + shared + OVERHEAD, f"{name}: too much memory")
+            report.require(peak <= bound, f"{name}: too much memory")
         report.require(outcomes["right"], "no upload got through")
     return report
 

@@ -53,6 +53,9 @@ class OneMessage(Carrier):
             )
         return plan.upload_bytes + plan.download_bytes
 
+    async def receive(self, execution: Execution) -> None:
+        execution.call.host.check_share()  # Unread replies may have piled up since it arrived.
+
     async def send(self, execution: Execution, results: list[memoryview]) -> None:
         self.reply = execution.describe_results(), results
         execution.call.host.hold(execution.plan.download_bytes)
