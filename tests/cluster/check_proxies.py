@@ -85,13 +85,14 @@ def proxy_defaults(folder, flags):
 
 
 async def _call_pause_and_call(kind, changes):
-    async def make(numbers):
+    async def make(numbers, length):
         for number in numbers:
-            assert await client.pad(np.array([number]), [(0, 0)]) == number
+            x = np.full(length, number)
+            assert np.array_equal(await client.pad(x, [(0, 0)]), x)
 
-    async def make_together(numbers):
-        shared = iter(numbers)
-        await asyncio.gather(*(make(shared) for _ in range(_IN_FLIGHT)))
+    async def make_together(count, length):
+        numbers = iter(range(count))
+        await asyncio.gather(*(make(numbers, length) for _ in range(_IN_FLIGHT)))
 
     with (
         ServerProcess("--metrics-listen=127.0.0.1:0", quick=True) as server,
@@ -99,9 +100,9 @@ async def _call_pause_and_call(kind, changes):
     ):
         async with opwire.AsyncClient(proxy.address, "", proxy.tls) as client:
             tensor = await client.put(_SMALL)
-            await make_together(range(_MANY_CALLS))
+            await make_together(_MANY_CALLS, length=1)
             await asyncio.sleep(_PAUSE_SECONDS)
-            await make_together(range(1000))
+            await make_together(2000, length=1024)  # These pass 1 MiB on any machine.
             assert await tensor.numpy() == _SMALL
         metrics = Scrape(server.ready["metrics_listen"])
     held, single = (
@@ -110,6 +111,7 @@ async def _call_pause_and_call(kind, changes):
     )
     print(f"{kind.program}: {held:,.0f} calls on held streams, {single:,.0f} with Execute")
     assert held, "no call used a held stream"
+    assert single or kind is not Nginx, "nginx cut no stream, so the way back was not tried"
 
 
 def _copy(client, x):
