@@ -25,7 +25,7 @@ class Form:
 
 
 def form_of(annotation: Any) -> Form:
-    """Raises TypeError if values of this type cannot travel."""
+    """Raises TypeError if a client cannot send values of this type."""
     origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is None and isinstance(annotation, type) and annotation in _SCALARS:
         return _SCALARS[annotation]

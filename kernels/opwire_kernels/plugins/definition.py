@@ -26,9 +26,10 @@ Shapes: TypeAlias = TensorSpec | UpTo | Sequence[TensorSpec | UpTo]
 _NAME = re.compile(r"[A-Za-z_][\w-]*(\.[\w-]+)+", re.ASCII)
 _MAX_NAME_LENGTH = 128
 _DEFAULT_WORK_PER_ELEMENT = 8
-_DEFAULT_COPIES = 4  # Of every input and result, as temporaries of at least float32.
+# The default workspace holds this many copies of every input and result, in float32 or wider.
+_DEFAULT_COPIES = 4
 
-# All that this process has defined. The loader picks those of the modules that it is asked for.
+# Every plug-in that this process has defined. The loader picks those of the named modules.
 defined: list[Plugin] = []
 
 
@@ -100,7 +101,7 @@ class Plugin(Operator):
             reference=lambda problem, *arrays: body(np, *arrays, **problem.parameters),
             probes=tuple,
             optional_inputs=tuple(signature.optional_tensors),
-            outputs=(),  # How many there are is up to `shapes`.
+            outputs=(),  # `shapes` decides how many there are.
         )
 
     def __call__(self, /, *arguments: Any, **parameters: Any) -> Any:
@@ -154,7 +155,7 @@ class PluginProblem(Problem):
 
     @property
     def tolerance(self) -> Tolerance:
-        """For floats. The coarsest result sets it, since the others may be computed from that."""
+        """The least precise result sets the tolerance, since others may be computed from it."""
         tolerances = [FLOAT_SUM.get(result.dtype, EXACT) for result in self.results]
         return max(tolerances, key=lambda tolerance: tolerance.relative)
 

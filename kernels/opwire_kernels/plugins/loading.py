@@ -45,7 +45,7 @@ def _operators_of(source: str) -> list[Plugin]:
         raise PluginError(
             f"the plug-in {file} cannot be loaded: {describe(error, file)}"
         ) from error
-    # Those that it or its submodules define, and those that it imports by name.
+    # Take the plug-ins that the module or its submodules define, and those that it imports by name.
     imported = [value for value in vars(module).values() if isinstance(value, Plugin)]
     plugins = [
         plugin
@@ -65,7 +65,7 @@ def _import_file(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise ImportError("it must be a module's name, or the path of a .py file")
-    _search_last(path.parent)  # For the modules that lie beside it.
+    _search_last(path.parent)  # So that it can import the modules beside it.
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

@@ -19,15 +19,15 @@ _LIBRARY_BYTES = 256 << 10  # NumPy's and CuPy's own small buffers, which nobody
 
 
 def algorithm(plugin: Plugin) -> Algorithm:
-    """A plug-in's only one. The engine calls `run` with other arguments than a kernel's."""
+    """A plug-in's only algorithm. The engine calls its `run` with other arguments than usual."""
     return Algorithm("plugin", run, plugin.deterministic, workspace=_workspace)
 
 
 def _workspace(problem: PluginProblem, target: Target) -> tuple[TensorSpec, ...]:
-    """Memory to reserve. The function allocates it by itself.
+    """The memory to reserve. The function does its own allocating.
 
-    Its results are copied into tensors of the device, by when its temporaries are gone. On a GPU
-    its inputs are copies too.
+    Its results are copied into the device's tensors after its temporaries are gone, so only the
+    larger of the two counts. On a GPU its inputs are copies too.
     """
     copies = problem.input_bytes if target.compute_capability else 0
     return (TensorSpec((max(problem.temporary_bytes, problem.output_bytes) + copies,), UINT8),)
@@ -53,13 +53,14 @@ def run(
             return tuple(map(arrays.store, results))
     except PluginError:
         if raise_if_unwanted:
-            raise_if_unwanted()  # If that is what stopped the function, it is not to blame.
+            raise_if_unwanted()  # If cancellation stopped the function, report that instead.
         raise
 
 
 def call(problem: PluginProblem, arrays: Arrays, inputs: Sequence[Any]) -> list[Any]:
-    """The function's results, once they are known to be as `shapes` declared them."""
-    parameters = copy.deepcopy(problem.parameters)  # A plan serves many calls, and lists change.
+    """Calls the function, and checks its results against what `shapes` declared."""
+    # Calls share a plan, and the function could change a list in it.
+    parameters = copy.deepcopy(problem.parameters)
     with np.errstate(all="ignore"):  # Overflow and NaN are legal data.
         returned = problem.plugin.body(arrays.module, *inputs, **parameters)
     several = isinstance(returned, tuple) or (

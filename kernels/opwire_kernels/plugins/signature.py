@@ -54,7 +54,8 @@ class Signature:
             raise TypeError("a parameter cannot be named outputs: `call` has one of that name")
         if annotation is Parameter.empty:
             raise TypeError(f"{name} has no annotation; it must be {_ALLOWED}")
-        # One at a time: a tensor's annotation may name a module that only type checkers import.
+        # Resolve this annotation alone: a tensor's may name a module that only type checkers
+        # import.
         alone = types.SimpleNamespace(__annotations__={name: annotation})
         try:
             hint = typing.get_type_hints(alone, self._namespace)[name]
@@ -68,7 +69,7 @@ class Signature:
             self._defaults[name] = parameter.default
 
     def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Every parameter: the given ones as their annotated types, and defaults for the rest."""
+        """Converts the given parameters to their annotated types, and fills in the defaults."""
         for name in given.keys() - self.forms.keys():
             if name in self.tensors:
                 raise RejectedError(f"{name} is a tensor; pass it by position")

@@ -1,7 +1,8 @@
 """Runs our own array operators, which are written once for NumPy and CuPy, as plug-ins are.
 
-Unlike plug-ins they are trusted. They get the device's tensors themselves, write into their
-results, and work on one piece at a time. So they can pause between pieces, and need no thread.
+Unlike plug-ins they are trusted. They get the device's tensors without a copy, write into their
+results, and work on one piece at a time. So they can pause between pieces, and usually need no
+other thread.
 """
 
 import functools
@@ -18,13 +19,13 @@ from opwire_kernels.operators import Problem
 from opwire_kernels.tensors import INT64, UINT8, Array, TensorSpec
 from opwire_kernels.tolerance import EXACT, Tolerance
 
-# A generator that works on a piece, and then yields how many elements that had.
+# A generator that works on one piece at a time, and yields the number of elements in each.
 Steps: TypeAlias = Iterator[int]
 
-# Elements in a piece. On a CPU its temporaries stay in the cache, and on a GPU it takes longer
-# than Python needs to launch it.
+# The elements in a piece. A CPU's is small enough for its temporaries to stay in the cache. A GPU's
+# is large enough to take longer than Python needs to launch it.
 _CPU_PIECE, _GPU_PIECE, _LEAST_PIECE = 1 << 18, 1 << 24, 1 << 10
-_USUAL_COST = 16  # Dearer elements make shorter pieces.
+_USUAL_COST = 16  # An operator whose elements cost more than this gets smaller pieces.
 _REPORT = TensorSpec((2,), INT64)
 
 
@@ -39,19 +40,19 @@ class Loop(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class ArrayProblem(Problem):
     results: tuple[TensorSpec, ...]
-    # (xp, the most elements in a piece, *inputs, *results), and last the report if it has a judge.
-    # It is not called if the results are empty.
+    # Called with (xp, the most elements in a piece, *inputs, *results), followed by the report if
+    # there is a `judge`. It is not called if the results are empty.
     loops: Callable[..., Iterable[Loop]]
     parameters: Mapping[str, Any]  # As checked, for the reference.
-    elements: int  # In all its pieces.
-    cost: int = 2  # The work for one of them.
-    temporary_bytes: int = 0  # The most that one of them needs.
+    elements: int  # The total of all pieces.
+    cost: int = 2  # The work for one element.
+    temporary_bytes: int = 0  # The most scratch memory that one element needs.
     allowed_error: Tolerance = EXACT
-    # Raises if the report, two int64 that the loops write, tells of a fault in the data.
+    # Reads the report, two int64 that the loops write, and raises if it tells of bad data.
     judge: Callable[[Array], None] | None = None
     least_piece: int = 0
     sorts: bool = False  # CuPy's sorting makes the host wait for the device.
-    # The sizes of piece for which it has run on a GPU, so that CuPy has compiled its kernels.
+    # The piece sizes that have run on a GPU. CuPy has compiled the kernels for those.
     compiled: set[int] = field(default_factory=set)
 
     @property
@@ -75,7 +76,7 @@ def run(
     outputs: Sequence[Any],
     aside: Callable[[Callable[[Any], Any]], Any] | None,
 ) -> None:
-    """`run` is the device's CpuRun or GpuRun, and `aside` is that of `Engine.queue`."""
+    """`run` is the device's CpuRun or GpuRun. `aside` is as in `Engine.queue`."""
     if not outputs[0].size:
         return
 
@@ -97,7 +98,7 @@ def _run_on_cpu(
     step_aside: Callable[[Steps], int | None],
 ) -> None:
     piece = _piece(problem, cpu.target)
-    if piece > _CPU_PIECE:  # Its steps would hold the device for too long.
+    if piece > _CPU_PIECE:  # Such a large step would hold up the launcher, so use an errand.
         steps = _in_order(problem, piece, np, *arrays)
         while step_aside(steps) is not None:
             cpu.pause_if_due()
@@ -156,5 +157,5 @@ def _workspace(problem: ArrayProblem, target: Target) -> tuple[TensorSpec, ...]:
     return (TensorSpec((elements * problem.temporary_bytes,), UINT8),)
 
 
-# The engine calls `run` with other arguments than a kernel's.
+# The engine calls this `run` with other arguments than usual.
 ALGORITHM = Algorithm("stepwise", run, deterministic=True, workspace=_workspace)

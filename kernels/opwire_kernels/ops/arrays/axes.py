@@ -15,7 +15,7 @@ def as_tuple(numbers: int | Sequence[int]) -> tuple[int, ...]:
 
 
 def several(axis: Axes, shape: Shape, name: str = "axis") -> tuple[int, ...]:
-    """Counted from the front. None means all."""
+    """Checks a list of axes, and returns them as numbers from 0. None means all axes."""
     if axis is None:
         return tuple(range(len(shape)))
     numbers = tuple(one(number, shape, name=name) for number in as_tuple(axis))
@@ -25,7 +25,7 @@ def several(axis: Axes, shape: Shape, name: str = "axis") -> tuple[int, ...]:
 
 
 def one(axis: Axes, shape: Shape, *, name: str = "axis", of: str = "x", new: bool = False) -> int:
-    """Counted from the front. A `new` axis may also come after the last."""
+    """Checks one axis, and returns it as a number from 0. A `new` axis may follow the last."""
     numbers, rank = () if axis is None else as_tuple(axis), len(shape) + new
     if len(numbers) != 1:
         raise RejectedError(f"{name} is {axis}; it must be one integer")

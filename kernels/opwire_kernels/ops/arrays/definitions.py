@@ -73,7 +73,7 @@ def _define(
 def _define_each(
     names: Iterable[str], inputs: tuple[str, ...], check: Callable[..., Problem], **more: Any
 ) -> list[Operator]:
-    """For a check that serves several operators, and takes the name first."""
+    """Defines operators that share one check, which takes the operator's name first."""
     return [_define(name, inputs, functools.partial(check, name), **more) for name in names]
 
 

@@ -24,7 +24,7 @@ from opwire_kernels.tolerance import EXACT, FLOAT_SUM, Tolerance
 
 
 def promote(dtypes: Iterable[DType], numbers: Iterable[float] = ()) -> DType:
-    """Python's numbers count only if they are of a higher kind than every array."""
+    """The result's dtype. A Python number only turns bool into int, or either into float."""
     # Floats first, as in numpy.result_type: float16 holds int8 and uint8, but not their int16.
     ordered = sorted(dtypes, key=lambda dtype: dtype not in FLOATS)
     dtype = functools.reduce(_promote_pair, ordered, BOOL)
@@ -44,12 +44,12 @@ def _promote_pair(first: DType, second: DType) -> DType:
 
 
 def floating(dtype: DType) -> DType:
-    """The smallest float that holds its values."""
+    """The smallest float dtype that holds the values of `dtype`."""
     return dtype if dtype in FLOATS else promote((FLOAT16, dtype))
 
 
 def working(dtype: DType) -> DType:
-    """The dtype that it is computed in."""
+    """The dtype to compute in: float32 for the 16-bit floats."""
     return FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype
 
 
@@ -58,12 +58,12 @@ def tolerance(dtype: DType) -> Tolerance:
 
 
 def holds(dtype: DType, number: float) -> bool:
-    """A float holds any number, if only as an infinity, and a bool says whether it is 0."""
+    """Whether the number is in range. Only integer dtypes refuse any: floats have infinities."""
     return dtype.kind not in "iu" or np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
 
 
 def scalar(name: str, number: float, dtype: DType) -> Any:
-    """A Python number, rounded to `dtype`, in the dtype that this is computed in."""
+    """Rounds a Python number to `dtype`, and returns it as a scalar of the working dtype."""
     if not holds(dtype, number):
         limits = np.iinfo(dtype)
         raise RejectedError(
@@ -80,25 +80,25 @@ def scalar(name: str, number: float, dtype: DType) -> Any:
 
 
 def load(block: Any, dtype: DType) -> Any:
-    """A NumPy or CuPy array in a dtype to compute in. It may be the same array."""
+    """Converts a NumPy or CuPy array to `dtype`. It may return the same array."""
     if block.dtype == BOOL:
         block = block.view(UINT8) != 0  # Any byte but 0 is true.
     elif block.dtype == BFLOAT16:
-        block = block.astype(FLOAT32)  # The one cast that every library has for it.
+        block = block.astype(FLOAT32)  # The only cast from bfloat16 that every library has.
     return block if block.dtype == dtype else block.astype(dtype)
 
 
 def load_bytes(source: DType, dtype: DType) -> int:
-    """What `load` allocates for an element."""
+    """The bytes that `load` allocates for each element."""
     first = FLOAT32 if source == BFLOAT16 else source
     return first.itemsize * (source in (BOOL, BFLOAT16)) + dtype.itemsize * (first != dtype)
 
 
 def store(xp: Any, block: Any, out: Any) -> None:
-    """From the dtype that `out` is computed in."""
+    """Copies a block from its working dtype into `out`."""
     xp.copyto(out, block, casting="unsafe")
 
 
 def bits(array: Any) -> Any:
-    """For moving elements exactly, with one kernel for all dtypes of a width."""
+    """Views elements as plain bits, so one kernel moves all dtypes of a width exactly."""
     return array.view(bits_dtype(array.dtype))

@@ -21,10 +21,10 @@ _Number: TypeAlias = float | None
 class _Function:
     # The name of a ufunc that NumPy and CuPy both have, or a function of (xp, *operands, out=).
     compute: str | Callable[..., object]
-    # From the operands' promoted dtype to the one that they are converted to.
+    # Maps the operands' promoted dtype to the dtype that they are converted to.
     dtype: Callable[[DType], DType] = lambda dtype: dtype
     gives_bool: bool = False
-    temporaries: int = 0  # That `compute` makes.
+    temporaries: int = 0  # How many temporary arrays `compute` makes.
     cost: int = 4
 
 
@@ -117,7 +117,8 @@ def check_binary(
     function = BINARY[name]
     operands = {"x1": _operand("x1", x1, x1_number), "x2": _operand("x2", x2, x2_number)}
     dtype = function.dtype(_promoted(operands))
-    if function.gives_bool:  # Unlike arithmetic, it takes numbers beyond the array's range.
+    # Unlike arithmetic, a comparison takes numbers beyond the array's range.
+    if function.gives_bool:
         numbers = [each for each in operands.values() if not isinstance(each, TensorSpec)]
         dtype = next(
             wide

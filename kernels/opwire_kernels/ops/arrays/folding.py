@@ -1,4 +1,4 @@
-"""Reduces one piece along its last axis but one, in the way that suits the piece's shape."""
+"""Reduces a piece along its second last axis, in the way that is quickest for its shape."""
 
 import math
 from typing import Any
@@ -19,7 +19,8 @@ def fold(xp: Any, name: str, piece: Any) -> Any:
     """`name` is "sum", "max" or "min". The axis stays, with length 1, in a new array."""
     *outer, length, inner = piece.shape
     combine = getattr(xp, COMBINE[name])
-    if xp is np and inner == 1 and length <= _SHORT_LINE:  # NumPy pays dearly for each line.
+    # NumPy has a high fixed cost for each line.
+    if xp is np and inner == 1 and length <= _SHORT_LINE:
         total = piece[..., :1, :].copy()
         for position in range(1, length):
             combine(total, piece[..., position : position + 1, :], out=total)
@@ -42,7 +43,7 @@ def _reduce(name: str, array: Any, axis: int) -> Any:
 
 
 def first_true(xp: Any, mask: Any) -> Any:
-    """Along the same axis, as int32. A line with none gives its length.
+    """The position of the first true along the second last axis, or the length if there is none.
 
     Unlike `argmax`, this is quick along any axis in NumPy, and keeps to the first in CuPy.
     """
@@ -53,14 +54,14 @@ def first_true(xp: Any, mask: Any) -> Any:
 
 
 def first_extreme(xp: Any, name: str, piece: Any) -> tuple[Any, Any]:
-    """The "max" or "min" of each line of [outer, length, inner], and where it is first."""
+    """The "max" or "min" of each line of [outer, length, inner], and its first position."""
     outer, length, inner = piece.shape
     if xp is np and inner == 1:
         places = getattr(piece, f"arg{name}")(axis=1, keepdims=True)
         return piece.reshape(-1)[places + np.arange(outer).reshape(-1, 1, 1) * length], places
     best = fold(xp, name, piece)
     found = piece == best
-    # A line with NaN has that as its best. A GPU cannot be asked whether any has.
+    # NaN is the best of any line that has one. Asking a GPU whether any has would mean a wait.
     if piece.dtype in FLOATS and (xp is not np or np.isnan(best).any()):
         found |= xp.isnan(piece)
     return best, first_true(xp, found)

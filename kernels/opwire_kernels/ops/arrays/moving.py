@@ -13,7 +13,7 @@ from opwire_kernels.ops.arrays.pieces import each_element
 from opwire_kernels.plugins.stepwise import ArrayProblem, Loop
 from opwire_kernels.tensors import MAX_RANK, Shape, TensorSpec
 
-_COST = 4  # Reads may be far apart.
+_COST = 4  # The work for each element. It is high because reads may be far apart.
 
 
 def check_reshape(x: TensorSpec, *, shape: int | Sequence[int]) -> ArrayProblem:
@@ -72,7 +72,7 @@ def check_getitem(x: TensorSpec, *, key: Any = ()) -> ArrayProblem:
     position = entries.index(...)
     entries[position : position + 1] = [slice(None)] * spare
 
-    # Only slices are left, with small numbers: the result's shape adds and drops axes of length 1.
+    # Turn every entry into a slice within bounds. The reshape then adds and drops axes of length 1.
     shape: list[int] = []
     slices: list[slice] = []
     for entry in entries:

@@ -1,4 +1,4 @@
-"""Operators that take indices, which are checked on the device and never leave their array."""
+"""Operators that take indices. The device checks them, and never reads out of bounds."""
 
 import functools
 import math
@@ -17,7 +17,7 @@ from opwire_kernels.tensors import ALL_DTYPES, INT64, Array, Shape, TensorSpec, 
 
 _INDEX_DTYPES = tuple(dtype for dtype in ALL_DTYPES if dtype.kind in "iu")
 _BY_NAME = {dtype.name: dtype for dtype in ALL_DTYPES}
-_COST = 8  # A scattered access.
+_COST = 8  # The work for each element, which takes a scattered access.
 _TEMPORARY_BYTES = 4 * INT64.itemsize
 
 
@@ -147,21 +147,22 @@ def _gathering(
 
 
 def _within(xp: Any, indices: Any, length: int) -> Any:
-    """Counted from the front. A bad index is only reported later, so here it becomes a good one."""
+    """Wraps negative indices and clamps bad ones, which are reported only after the reads."""
     places = indices.astype(INT64)
-    places += (places >> 63) & length  # Adds it to the negative ones.
+    places += (places >> 63) & length  # Adds `length` to the negative ones.
     return xp.minimum(xp.maximum(places, 0, out=places), length - 1, out=places)
 
 
 def _find_bad_index(
     xp: Any, size: int, indices: Any, allowed: range, ignore: int | None, report: Any
 ) -> Loop:
-    """Leaves the position and the value of the first in `report`, or -1 twice."""
+    """Writes the first bad index's position and value to `report`, or -1 to both if none is bad."""
     flat = indices.reshape(-1)
 
     def task(item: int) -> Steps:
         report.fill(-1)
-        for start in reversed(range(0, flat.size, size)):  # So that the first is written last.
+        # Backwards, so that the first bad index is written last.
+        for start in reversed(range(0, flat.size, size)):
             piece = dtypes.load(flat[start : start + size], INT64)
             bad = (piece < allowed.start) | (piece >= allowed.stop)
             if ignore is not None:

@@ -12,13 +12,16 @@ from opwire_kernels.tensors import Shape, ceil_div
 
 Piece: TypeAlias = tuple[slice, ...]
 
-_LEAST_RUN = 512  # Neighbours in memory that a piece keeps together.
+_LEAST_RUN = 512  # A piece keeps at least this many neighbouring elements together.
 # NumPy runs its inner loop along the last axis, which is slow if that is as short as a pixel.
 _SHORT_AXIS, _SHORT_PERIOD, _LONG_ROW = 4, 64, 4096
 
 
 class Tiling:
-    """Pieces of at most `size` elements. Those that differ only along `reduced` form one item."""
+    """Cuts a shape into pieces of at most `size` elements.
+
+    Pieces that differ only along the `reduced` axes form one *item*, and are its *steps*.
+    """
 
     def __init__(self, shape: Shape, size: int, reduced: Collection[int] = ()) -> None:
         self._shape, self._reduced = shape, reduced
@@ -30,7 +33,7 @@ class Tiling:
             self._extents[axis] = ceil_div(shape[axis], ceil_div(shape[axis], most))
             size //= self._extents[axis]
         self._counts = list(map(ceil_div, shape, self._extents))
-        self.steps = math.prod(self._counts[axis] for axis in reduced)  # Of one item.
+        self.steps = math.prod(self._counts[axis] for axis in reduced)  # In each item.
         self.items = math.prod(self._counts) // self.steps
 
     def piece(self, item: int, step: int = 0) -> Piece:
@@ -49,7 +52,7 @@ class Tiling:
 
 
 def part(array: Any, piece: Piece) -> Any:
-    """Of an array that has the piece's rank, and broadcasts where its length is 1."""
+    """Cuts a piece out of an array of the same rank. Axes of length 1 broadcast, and stay whole."""
     cuts = zip(piece, array.shape, strict=True)
     return array[tuple(slice(None) if length == 1 else cut for cut, length in cuts)]
 
@@ -102,7 +105,7 @@ def _in_pieces(
 
 
 def _short_period(operands: Sequence[Any], out: Any) -> int:
-    """After how many elements the small operands repeat, as a mean for each channel does; or 0."""
+    """The period of the broadcast operands, such as 3 for a mean per channel. 0 if not short."""
     if not all(each.flags.c_contiguous for each in (*operands, out)):
         return 0
     shapes = {each.shape for each in operands if 1 < each.size < out.size}
@@ -114,7 +117,7 @@ def _short_period(operands: Sequence[Any], out: Any) -> int:
 
 
 def _as_long_rows(operands: Sequence[Any], out: Any, period: int) -> Iterator[list[Any]]:
-    """The same arrays as long rows, with the small ones repeated; and then a last, shorter row."""
+    """Yields the arrays as long rows, with the small operands tiled, and then the remainder."""
     row = _LONG_ROW - _LONG_ROW % period
     end = out.size - out.size % row
 

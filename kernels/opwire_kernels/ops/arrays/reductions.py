@@ -12,7 +12,8 @@ from opwire_kernels.ops.arrays.pieces import Tiling, each_element, part
 from opwire_kernels.plugins.stepwise import ArrayProblem, Loop, Steps
 from opwire_kernels.tensors import FLOAT64, FLOATS, INT64, Shape, TensorSpec
 
-# A few results with very long lines are shared out in this many parts, so that threads can help.
+# When there are few results, each one's line is split into this many shares, so that several
+# threads can work on it.
 _SHARES, _FEW_RESULTS = 16, 64
 
 
@@ -37,7 +38,7 @@ def check_reduction(
         source, out, tiling = source.reshape(shape), out.reshape(kept), Tiling(shape, size, along)
         combine = getattr(xp, COMBINE[folding])
         shares = min(tiling.steps, _SHARES) if result.size <= _FEW_RESULTS else 1
-        totals: dict[int, Any] = {}  # By the number of an item's share.
+        totals: dict[int, Any] = {}  # Partial results, by item * shares + share.
 
         def add_up(number: int) -> Steps:
             item, share = divmod(number, shares)
@@ -135,7 +136,8 @@ def check_softmax(name: str, x: TensorSpec, *, axis: int = -1) -> ArrayProblem:
             if name == "log_softmax":
                 xp.log(total, out=total)
             for piece in tiling.pieces(item):
-                if name == "log_softmax" or tiling.steps > 1:  # Or else they are still there.
+                # Otherwise `powers` is left from the second pass.
+                if name == "log_softmax" or tiling.steps > 1:
                     powers = dtypes.load(source[piece], working) - peak
                     if name == "softmax":
                         xp.exp(powers, out=powers)
@@ -171,7 +173,10 @@ def _result_shape(shape: Shape, reduced: tuple[int, ...], keepdims: bool) -> Sha
 
 
 def _merged(shape: Shape, reduced: tuple[int, ...]) -> tuple[Shape, tuple[int, ...]]:
-    """The fewest axes that say the same, and which are reduced. The last but one always is."""
+    """Merges neighbouring axes that are all reduced or all kept.
+
+    Returns the new shape and its reduced axes, which always include the second last.
+    """
     longer = [(n in reduced, length) for n, length in enumerate(shape) if length != 1]
     groups = [
         (is_reduced, math.prod(length for _, length in group))

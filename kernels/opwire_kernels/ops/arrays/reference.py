@@ -71,7 +71,7 @@ def _one_hot(problem: ArrayProblem, index: Array, classes: int, axis: int, ignor
 
 
 def _top_k(_: ArrayProblem, x: Array, k: int, axis: int) -> tuple[Array, Array]:
-    """A stable sort of the reversed lines, reversed again, has ties by the lower index."""
+    """Sorts the reversed lines and reverses again, so that among ties the lower index is first."""
     rising = np.argsort(np.flip(_widened(x), axis), axis, kind="stable")
     indices = np.take(x.shape[axis] - 1 - np.flip(rising, axis), np.arange(k), axis)
     return np.take_along_axis(x, indices, axis), indices
@@ -87,7 +87,7 @@ def _joining(function: Callable[..., Any]) -> Callable[..., Any]:
     return join
 
 
-# These keep the bits of their elements.
+# These operators move elements without changing their bits.
 _MOVING: dict[str, Callable[..., Any]] = {
     "reshape": lambda _, x, shape: x.reshape(shape),
     "broadcast_to": lambda _, x, shape: np.broadcast_to(x, shape),
@@ -101,7 +101,7 @@ _MOVING: dict[str, Callable[..., Any]] = {
     "one_hot": _one_hot,
     "top_k": _top_k,
 }
-# All others are NumPy's functions of the same name.
+# An operator in neither table is NumPy's function of the same name.
 _COMPUTING: dict[str, Callable[..., Any]] = {
     "bitwise_invert": np.invert,
     "floor": lambda x: np.floor(x) if x.dtype in FLOATS else x,

@@ -12,9 +12,10 @@ from opwire_kernels.ops.arrays.pieces import Tiling
 from opwire_kernels.plugins.stepwise import ArrayProblem, Loop, Steps
 from opwire_kernels.tensors import FLOATS, INT32, INT64, DType, TensorSpec
 
-_FEW = 16  # A GPU finds so many one by one, which spares it a sort and the host a wait.
+_FEW = 16  # Up to this `k`, a GPU picks elements one by one. A sort would make the host wait.
 _PLACE_BITS = 32
-_TEMPORARY_BYTES = 128  # A piece and as many earlier winners, each with keys, places and a sort.
+# For an element and one earlier winner, each with a key, a position and room to sort.
+_TEMPORARY_BYTES = 128
 
 
 def check(x: TensorSpec, *, k: int, axis: int = -1) -> ArrayProblem:
@@ -82,11 +83,11 @@ def _keys(xp: Any, values: Any) -> Any:
 
 
 def _best_first(xp: Any, keys: Any, k: int) -> Any:
-    """The places of the `k` lowest keys along the last axis. Equal keys keep their order."""
+    """The positions of the `k` lowest keys along the last axis. Equal keys keep their order."""
     length = keys.shape[-1]
     if keys.dtype == INT64 or length >> _PLACE_BITS or (xp is not np and k > _FEW):
         return xp.argsort(keys, axis=-1, kind="stable")[..., :k].astype(INT64)
-    # With its place in the low bits, no key equals another.
+    # With its position in the low bits, no key equals another.
     packed, k = keys.astype(INT64), min(k, length)
     packed <<= _PLACE_BITS
     packed |= xp.arange(length)

@@ -25,7 +25,10 @@ def _objection(problem: ArrayProblem, target: Target) -> str | None:
 
 @functools.lru_cache(maxsize=256)
 def _as_relayout(source: TensorSpec, axes: tuple[int, ...]) -> Relayout | None:
-    """If it turns [batch, rows, columns] into [batch, columns, rows], as NHWC to NCHW does."""
+    """The relayout that does this permutation, or None if there is none.
+
+    There is one if it turns [batch, rows, columns] into [batch, columns, rows], like NHWC to NCHW.
+    """
     order = [axis for axis in axes if source.shape[axis] != 1]
     before = sorted(order)
     if not source.size or order == before:

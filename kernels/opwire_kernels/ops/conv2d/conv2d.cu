@@ -1,7 +1,7 @@
 // Reads the pixels under a filter: into columns for cuBLAS, or straight into their sum.
 #include "ops/batch_conv/cuda/geometry.cuh"
 
-constexpr int ROWS = 16;  // Of the columns, for each thread.
+constexpr int ROWS = 16;  // Each thread of gather_columns writes this many rows.
 
 struct Layer {
   Geometry geometry;
@@ -9,14 +9,13 @@ struct Layer {
   i64 channels, group_channels, image_pixels;
 };
 
-// Goes through the pixels that one output meets, in the order of a filter's weights.
-//
-// Rows and columns have 32 bits, which is far cheaper. The image's sides and the padding are under
-// 2^31, so a position in the padding is beyond the last pixel, even if it has wrapped.
+// Walks through the input pixels that one output pixel needs, in the order of a filter's weights.
+// Rows and columns have 32 bits, which is far cheaper than 64. The image's sides and the padding
+// are under 2^31, so a position in the padding fails the bounds test, even if it has wrapped.
 template <class T>
 class Taps {
  public:
-  // Starts at weight number `first` of a filter that lies on the channels from `x` on.
+  // Starts at weight number `first` of a filter. `x` points to the filter's first channel.
   __device__ __forceinline__ Taps(const Layer& layer, const T* x, i64 pixel, i64 first)
       : layer(layer) {
     const Geometry& geometry = layer.geometry;
@@ -52,7 +51,7 @@ class Taps {
   const T* plane;
 };
 
-// Consecutive output pixels, counted through the batch. Their columns are [rows, pitch].
+// A run of output pixels, numbered through the whole batch. Their columns have shape [rows, pitch].
 struct Chunk {
   i64 first;
   Divisor length;

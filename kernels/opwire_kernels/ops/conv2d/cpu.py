@@ -1,7 +1,7 @@
 """conv2d on the CPU, by the algorithms of the other two convolutions.
 
-Batch convolution's kernels are the quicker, but take only float32, and read the filters anew for
-each sample. Small images do not repay that, so they go to deformable convolution's BLAS.
+Batch convolution's kernels are quicker, but take only float32, and read the filters again for each
+sample. That is too costly for small images, so they go to deformable convolution's BLAS.
 """
 
 import dataclasses
@@ -16,7 +16,8 @@ from opwire_kernels.ops.deform_conv import cpu as deform_conv
 from opwire_kernels.ops.deform_conv.columns import even_step
 from opwire_kernels.tensors import FLOAT32, Array, TensorSpec
 
-_LEAST_COPIED_BYTES = 1 << 16  # However small the budget: each round costs time in Python.
+# Used even if the budget is smaller, since each round costs time in Python.
+_LEAST_COPIED_BYTES = 1 << 16
 _MOST_TILED_PIXELS = 100
 
 (_TILES,) = deform_conv.ALGORITHMS["deform_conv2d"]
@@ -36,7 +37,7 @@ def _run_tiles(
 
 
 def _samples(problem: Conv2d, target: Target) -> int:
-    """How many are convolved at a time. Their float32 copies get half of the budget."""
+    """How many samples to convolve at a time. Their float32 copies get half of the budget."""
     if problem.dtype == FLOAT32:
         return problem.batch
     elements = problem.image_size + problem.out_channels * problem.window.output_pixels
@@ -49,7 +50,7 @@ def _objection(inner: Algorithm, problem: Conv2d, target: Target) -> str | None:
 
 
 def _workspace(inner: Algorithm, problem: Conv2d, target: Target) -> tuple[TensorSpec, ...]:
-    """Float32 copies of x, weight, bias and y if the call has 16 bits, and then `inner`'s own."""
+    """Float32 copies of x, weight, bias and y for a 16-bit call, then `inner`'s own workspace."""
     samples = _samples(problem, target)
     batched = problem.as_batch_conv(samples)
     sizes = (

@@ -19,11 +19,12 @@ from opwire_kernels.tensors import FLOAT32, TensorSpec, ceil_div
 
 _ROWS = 16  # As in conv2d.cu.
 _MAX_SIZE = 2**31 - 1  # Both conv2d.cu and cuBLAS count with 32 bits.
-_WORK_PER_TAP = 16  # Of finding and reading one pixel.
-_WORK_TO_START = 64  # One thread.
-_LEAST_CHUNK_BYTES = 1 << 16  # However small the budget: each chunk costs three launches.
+_WORK_PER_TAP = 16  # The work of finding and reading one pixel.
+_WORK_TO_START = 64  # The work of starting one thread.
+# Used even if the budget is smaller, since each chunk costs three launches.
+_LEAST_CHUNK_BYTES = 1 << 16
 _MAX_DIRECT_CHANNELS = 4
-_MAX_DIRECT_DEPTH = 1024  # One thread adds so many terms.
+_MAX_DIRECT_DEPTH = 1024  # The most terms that one thread adds.
 
 _MODULE = Module(
     "ops/conv2d/conv2d.cu",
@@ -85,7 +86,7 @@ def _direct(
 
 
 def _chunk_length(problem: Conv2d, target: Target) -> int:
-    """The output pixels that are computed at a time."""
+    """How many output pixels to compute at a time."""
     column_bytes = problem.column_size * operand_dtype(problem, target).itemsize
     room = max(target.workspace_budget, _LEAST_CHUNK_BYTES)
     fitting = room // (column_bytes + problem.out_channels * FLOAT32.itemsize)

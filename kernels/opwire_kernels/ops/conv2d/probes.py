@@ -7,7 +7,7 @@ from typing import Any
 from opwire_kernels.operators import sample
 from opwire_kernels.ops.deform_conv.spec import DTYPES
 
-# Input channels of a group, of 8 in all: with and without 16-bit columns, and depthwise.
+# Input channels per group, out of 8. These reach 16-bit columns, float32 columns and depthwise.
 _GROUP_CHANNELS = (8, 4, 1)
 
 

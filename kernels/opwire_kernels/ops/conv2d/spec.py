@@ -14,11 +14,11 @@ from opwire_kernels.window import check_window
 
 @dataclass(frozen=True)
 class Conv2d(DeformConv):
-    """A deformable convolution whose taps stay where they are."""
+    """A deformable convolution with no offsets and no mask."""
 
     @functools.lru_cache(maxsize=256)  # noqa: B019 - problems are small, and hold no data
     def as_batch_conv(self, samples: int) -> batch_conv.BatchConv:
-        """So many samples in float32, each with the same filter."""
+        """The same convolution as a float32 batch convolution of `samples` samples."""
         window = self.window
         x = TensorSpec((samples, self.channels, *window.input), FLOAT32)
         weight = TensorSpec(

@@ -23,17 +23,18 @@ from opwire_kernels.tensors import (
     ceil_div,
 )
 
-_LEAST_SHARED_COST = 1 << 24  # Less is not worth another thread.
-# In a block's operands and results. With the most, converting them takes a few milliseconds.
+_LEAST_SHARED_COST = 1 << 24  # A smaller product is not worth another thread.
+# Bounds on the elements of a block's operands and result. At the upper one, converting them takes a
+# few milliseconds.
 _LEAST_ELEMENTS, _MOST_ELEMENTS = 1 << 12, 1 << 21
 
 
 @dataclass(frozen=True)
 class _Tiling:
-    dtype: DType  # Of the sums.
-    tile: Shape  # In `Matmul.c`.
-    counts: Shape  # Of tiles, along each axis.
-    block: Sizes  # A tile, and the terms of its sums that are added at a time.
+    dtype: DType  # The dtype that sums are computed in.
+    tile: Shape  # The shape of one tile of `Matmul.c`.
+    counts: Shape  # The number of tiles along each axis.
+    block: Sizes  # One step: a tile, and how many terms of its sums are added at a time.
     workspace: tuple[TensorSpec, ...]  # For each thread: a, b, the sums and their next terms.
 
 
@@ -58,7 +59,7 @@ def _plan(problem: Matmul, target: Target) -> _Tiling:
 
 
 def _box(shape: Shape, most: int) -> Shape:
-    """The shape of at most so many consecutive elements: the last axes are filled first."""
+    """The shape of a box of at most `most` consecutive elements. The last axes fill first."""
     box: Shape = ()
     for length in reversed(shape):
         box = (min(length, most), *box)
@@ -74,7 +75,7 @@ def _run(cpu: CpuRun, problem: Matmul, x1: Array, x2: Array, y: Array, *workspac
     )
 
     def operand(part: Array, scratch: Array) -> Operand:
-        """Multiplies in place what is dense, and a thin matrix, whose copy would take as long."""
+        """Copies `part` unless it is dense, or so thin that a copy takes as long as the product."""
         in_place = part.flags.c_contiguous or (tiling.block.batch == 1 and tiling.block.is_thin)
         if part.dtype != tiling.dtype or not in_place:
             source, part = part, _shaped(scratch, part.shape)

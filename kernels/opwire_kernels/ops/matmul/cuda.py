@@ -25,8 +25,9 @@ from opwire_kernels.tensors import (
 )
 
 _PART = 256  # As in integers.cu.
-_WORK_TO_MULTIPLY = 8  # Against a multiply-add of cuBLAS, which shares its loads.
-_WORK_TO_FINISH = 64  # One thread's part of a sum.
+# The work of an integer multiply-add. One of cuBLAS, which shares its loads, counts 1.
+_WORK_TO_MULTIPLY = 8
+_WORK_TO_FINISH = 64  # The work of adding one thread's partial sum to the result.
 
 _BITS = [np.dtype(f"u{size}") for size in (1, 2, 4, 8)]
 _MODULE = Module(
@@ -41,7 +42,7 @@ def _is_integer(problem: Matmul) -> bool:
 
 
 def _dtypes(problem: Matmul, target: Target) -> tuple[DType, DType]:
-    """Those in which the operands are multiplied, and in which the products are stored."""
+    """Returns the dtype that operands are multiplied in, and the one that sums are stored in."""
     if _is_integer(problem):
         return problem.dtype, INT64
     if problem.dtype == BOOL:  # A sum of ones is true unless it is 0.
@@ -78,7 +79,7 @@ def _run(
 
 
 def _products(problem: Matmul, a: GpuTensor, b: GpuTensor, c: GpuTensor) -> Iterator[Gemm]:
-    """Each takes the whole of the longest batch axis. Nearly always there is no other."""
+    """Yields batched products, each along the longest batch axis. Usually there is just one."""
     batch, m, n, k = problem.sizes
     longest = problem.batch.index(max(problem.batch))
     for number in range(batch // problem.batch[longest]):
@@ -90,7 +91,7 @@ def _products(problem: Matmul, a: GpuTensor, b: GpuTensor, c: GpuTensor) -> Iter
 
 
 def _matrices(tensor: GpuTensor, shape: Shape, index: list[int], axis: int) -> Matrices:
-    """Those from `index` on, along one batch axis."""
+    """The matrices along one batch axis, starting at `index`."""
     strides = [math.prod(shape[i + 1 :]) if shape[i] > 1 else 0 for i in range(len(index))]
     first = sum(i * stride for i, stride in zip(index, strides, strict=True))
     return Matrices(tensor.at(first), shape[-1], strides[axis])

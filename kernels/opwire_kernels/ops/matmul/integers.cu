@@ -4,14 +4,15 @@
 
 constexpr i64 PART = 256;  // Terms that one thread adds.
 
-// c[m, n] = a[m, k] @ b[k, n], for each of a batch. Matrices are dense, and so many elements apart.
+// c[m, n] = a[m, k] @ b[k, n], for each matrix of a batch. Matrices are dense, and a stride is the
+// number of elements from one to the next.
 struct Product {
   Divisor m, n, parts;
   i64 k, threads;
   i64 a_stride, b_stride, c_stride;
 };
 
-// `c` starts as zeros. A thread's number is, from the slowest: matrix, row, part, column.
+// `c` starts as zeros. Threads are numbered by (matrix, row, part, column), in C's order.
 template <class T>
 __global__ void __launch_bounds__(BLOCK)
     add_products(i64 first_block, const T* __restrict__ a, const T* __restrict__ b, u64* c,

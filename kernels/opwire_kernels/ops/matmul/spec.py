@@ -12,14 +12,15 @@ from opwire_kernels.ops.arrays.dtypes import promote
 from opwire_kernels.tensors import MAX_RANK, DType, Shape, TensorSpec
 from opwire_kernels.tolerance import EXACT, FLOAT_SUM, Tolerance
 
-_WORK_TO_CALL = 1 << 16  # For each of `Matmul.outer_batch`, which a GPU takes in a call of its own.
+# The work of one more call to cuBLAS. A GPU makes one for each element of `Matmul.outer_batch`.
+_WORK_TO_CALL = 1 << 16
 
 
 @dataclass(frozen=True)
 class Matmul(Problem):
-    """c[*batch, m, n] = a[*batch, m, k] @ b[*batch, k, n], with as few batch axes as will do.
+    """c[*batch, m, n] = a[*batch, m, k] @ b[*batch, k, n], with batch axes merged where possible.
 
-    There is at least one. An operand has length 1 on those along which it is broadcast.
+    There is always a batch axis. An operand has length 1 on the axes along which it is broadcast.
     """
 
     a: TensorSpec
@@ -37,7 +38,7 @@ class Matmul(Problem):
 
     @property
     def outer_batch(self) -> Shape:
-        """`batch` with its longest axis set to 1. One stride steps through only one axis."""
+        """`batch` with its longest axis set to 1: the axes that one batched call cannot cover."""
         longest = self.batch.index(max(self.batch))
         return (*self.batch[:longest], 1, *self.batch[longest + 1 :])
 
@@ -82,7 +83,8 @@ def check(x1: TensorSpec, x2: TensorSpec) -> Matmul:
     result = TensorSpec((*_broadcast(first, second), *rows, *columns), dtype)
 
     axes = _merge_axes(first, second)
-    if axes and axes[-1][1] == 1:  # These matrices of x1 meet the same one of x2, so they stack.
+    # These matrices of x1 all multiply the same one of x2, so stack them into a taller one.
+    if axes and axes[-1][1] == 1:
         m *= axes.pop()[0]
     first, second = zip(*axes or [(1, 1)], strict=True)
     a, b = TensorSpec((*first, m, k), x1.dtype), TensorSpec((*second, k, n), x2.dtype)
@@ -94,7 +96,7 @@ def _broadcast(first: Shape, second: Shape) -> Shape:
 
 
 def _merge_axes(first: Shape, second: Shape) -> list[tuple[int, int]]:
-    """Both operands' lengths, with one axis for each run of axes that broadcast the same way."""
+    """Merges neighbouring axes that broadcast the same way. Returns both operands' lengths."""
     axes = [lengths for lengths in zip(first, second, strict=True) if lengths != (1, 1)]
     runs = [list(run) for _, run in itertools.groupby(axes, lambda n: (n[0] == 1, n[1] == 1))]
     return [(math.prod(p for p, _ in run), math.prod(q for _, q in run)) for run in runs]
