@@ -13,7 +13,7 @@ class Applying(ABC, Generic[Input, Result]):
     def _apply(
         self, operator: str, inputs: Mapping[str, Any], parameters: Mapping[str, Any], outputs: int
     ) -> Any:
-        """One result as it is, or several as a tuple."""
+        """Returns one result as it is, or several as a tuple."""
 
     def _one(self, operator: str, inputs: Mapping[str, Input | None], **parameters: Any) -> Result:
         result: Result = self._apply(operator, inputs, parameters, 1)

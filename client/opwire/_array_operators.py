@@ -154,7 +154,7 @@ class ArrayOperators(Applying[Input, Result], Generic[Input, Result, TwoResults]
         return self._one("abs", {"x": x})
 
     def round(self, x: Input) -> Result:
-        """The nearest whole number, and of two the even one."""
+        """Rounds to the nearest whole number, and halves to the even one."""
         return self._one("round", {"x": x})
 
     def floor(self, x: Input) -> Result:
@@ -198,11 +198,11 @@ class ArrayOperators(Applying[Input, Result], Generic[Input, Result, TwoResults]
         return self._one("bitwise_invert", {"x": x})
 
     def sum(self, x: Input, axis: Axes = None, *, keepdims: bool = False) -> Result:
-        """The sum. That of bools or integers is int64."""
+        """The sum. Bools and integers give int64."""
         return self._one("sum", {"x": x}, axis=axis, keepdims=keepdims)
 
     def mean(self, x: Input, axis: Axes = None, *, keepdims: bool = False) -> Result:
-        """The mean. That of bools or integers is float64."""
+        """The mean. Bools and integers give float64."""
         return self._one("mean", {"x": x}, axis=axis, keepdims=keepdims)
 
     def max(self, x: Input, axis: Axes = None, *, keepdims: bool = False) -> Result:
@@ -226,13 +226,13 @@ class ArrayOperators(Applying[Input, Result], Generic[Input, Result, TwoResults]
         return self._one("softmax", {"x": x}, axis=axis)
 
     def log_softmax(self, x: Input, axis: int = -1) -> Result:
-        """The logarithm of `softmax`, which stays finite where that is rounded to 0."""
+        """The logarithm of `softmax`. It stays finite where `softmax` would round to 0."""
         return self._one("log_softmax", {"x": x}, axis=axis)
 
     def _with_numbers(self, operator: str, tensors: Mapping[str, Input], **operands: Any) -> Result:
-        """Python's numbers travel as parameters, since they have no dtype of their own.
+        """Sends Python numbers as parameters, since they have no dtype of their own.
 
-        NumPy's have one, though `numpy.float64` is a subclass of `float`.
+        NumPy's scalars have one, and go as tensors. `isinstance` would mistake a `numpy.float64`.
         """
         inputs, numbers = dict(tensors), {}
         for name, operand in operands.items():

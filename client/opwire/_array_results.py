@@ -1,7 +1,7 @@
-"""The results of array operators, for `_result_sizes`.
+"""Predicts the results of array operators, for `_result_sizes`.
 
 Shapes are exact. Dtypes are not promoted here: where operands differ, the widest dtype stands in.
-Too large a size only makes a program's first call a stream, and the server then gives the true one.
+An overestimate only makes a program's first call a stream, and the server then gives the true size.
 """
 
 import math

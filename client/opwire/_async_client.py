@@ -163,10 +163,10 @@ async def _go_on_thread(
     attempts: Attempts, call: Callable[..., _Result], *arguments: Any
 ) -> _Result:
     def work() -> _Result:
-        attempts.check_cancelled()  # Perhaps while it waited for its turn.
+        attempts.check_cancelled()  # It may have been cancelled while it waited for a thread.
         return call(attempts, *arguments)
 
-    # For a call that waits for a thread. One that has a thread keeps its own time.
+    # This timeout covers the wait for a thread. Once a call has one, it checks its own deadline.
     remaining = attempts.remaining
     limit = asyncio.timeout(None if remaining is None else remaining + _TIMEOUT_GRACE_SECONDS)
     try:

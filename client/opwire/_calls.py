@@ -16,7 +16,7 @@ from opwire._wire import messages
 
 
 class ReportedAttempts(Attempts):
-    """For a call that runs a program. Leaving its `with` block serves the option `report`."""
+    """The attempts of a call that runs a program. Leaving its `with` block calls `report`."""
 
     def __init__(self, options: Options, *, often_cancelled: bool = False) -> None:
         self._callback = callback = options.report
@@ -54,7 +54,7 @@ def run(
     remote: type[Remote],
 ) -> list[Any]:
     """An array for each wanted value, or a `remote` for each that is kept."""
-    # It is made on the caller's thread, since an input may be tied to that.
+    # Make the Program on the caller's thread, since converting an input may work only there.
     return run_program(attempts, connection, Program(wanted), options, remote)
 
 

@@ -53,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _show(Outcome(None, [], [str(error)]))
     except KeyboardInterrupt:
         return 0 if flags.command == "top" else _INTERRUPTED
-    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+    except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
         return 0
 
@@ -66,7 +66,7 @@ def _run(flags: argparse.Namespace) -> int:
     if flags.command in _CHECKS:
         print(_check(flags.command, endpoint, Attempts(timeout)), flush=True)
         return 0
-    # These do not ask for health first: a server that is full or draining needs them most.
+    # These commands skip the health check: a server that is full or draining needs them most.
     with contextlib.closing(Replicas(endpoint, timeout)) as replicas:
         match flags.command:
             case "calls":

@@ -31,7 +31,7 @@ class Error(Exception):
     call_id: str = ""
     _unsent: Unsent | None = None
     _report = b""  # A CallReport, if the call asked for one. Serialized, so that it can be pickled.
-    _by_proxy = False  # Whether it has the marks of a proxy that refused or cut the call.
+    _by_proxy = False  # Whether the error looks as if a proxy refused or cut the call.
 
 
 class InvalidArgument(Error, ValueError):
@@ -82,7 +82,7 @@ _CLASSES: dict[grpc.StatusCode, type[Error]] = {
     grpc.StatusCode.CANCELLED: Unavailable,  # What a server that is stopping does to a call.
     grpc.StatusCode.UNIMPLEMENTED: Unimplemented,
 }
-# For errors that come from gRPC itself, whose words alone would not help.
+# Advice for errors that come from gRPC itself, whose own text would not help.
 _ADVICE: dict[type[Error], str] = {
     Unavailable: (
         "no answer from an opwire server at {address}. Check that `opwire-server` runs there, "
@@ -140,7 +140,7 @@ def from_grpc(failure: Any, address: str) -> Error:
 
 
 def from_failure(failure: messages.Failure) -> Error:
-    """For a call on a held stream."""
+    """Makes the error of a call that failed on a held stream."""
     code = _CODES.get(failure.code, grpc.StatusCode.INTERNAL)
     report = failure.report.SerializeToString()
     return _from_server(code, failure.message, failure.reason, failure.call_id, report)
@@ -163,7 +163,8 @@ def _why_unsent(text: str) -> Unsent | None:
         return None
     if "backend unhealthy" in text:
         return Unsent.NOT_READY
-    nobody_listens = "refused" in text or "No such file" in text  # The latter on a local socket.
+    # A missing local socket gives "No such file".
+    nobody_listens = "refused" in text or "No such file" in text
     return Unsent.NOBODY_LISTENS if nobody_listens else Unsent.NO_CONNECTION
 
 

@@ -15,7 +15,7 @@ from opwire._wire.tensors import Array
 
 File: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Array
 
-ENCODER = "encode_images"  # Its one value is two tensors on the wire.
+ENCODER = "encode_images"  # It gives the caller one list of files, but two tensors on the wire.
 
 _MOST_NAMED = 10
 _MENTION = re.compile(r"files\[(\d+)\]")
@@ -38,7 +38,7 @@ class Files:
         self.key = tuple(each if isinstance(each, str) else id(each) for each in self._sources)
 
     def read(self) -> dict[str, Array]:
-        """The tensors `data` and `lengths`."""
+        """Reads the files into the tensors `data` and `lengths`."""
         faults: list[str] = []
         sizes = [0] * len(self._sources)
         for number, source in enumerate(self._sources):
@@ -55,7 +55,7 @@ class Files:
         return {"data": data[:end], "lengths": np.array(sizes, np.int64)}
 
     def add_paths(self, message: str) -> str:
-        """The server knows files only by number."""
+        """Adds paths to an error from the server, which knows the files only by number."""
         return _MENTION.sub(lambda found: self._name(int(found[1])), message)
 
     def _name(self, number: int) -> str:

@@ -97,7 +97,7 @@ class Value:
 
     @property
     def dtype(self) -> DType:
-        """Comes with `shape`."""
+        """Asks the server's planner, as `shape` does."""
         return self._type.dtype
 
     @property
@@ -157,7 +157,7 @@ class Value:
 
 
 class _InputValue(Value):
-    """What `value()` returns. It is no node: nodes and results get the tensor in its place."""
+    """What `value()` returns. It has no node: wherever it is used, its tensor replaces it."""
 
     def __init__(self, graph: Recorder, tensor: Remote | ArrayLike) -> None:
         self._owner, self._tensor = graph, tensor
@@ -218,10 +218,10 @@ class Recorder(Operators[Operand, Value, tuple[Value, Value], tuple[Value, Value
 
     @abstractmethod
     def _plan_now(self, value: Value) -> Plan:
-        """Blocks."""
+        """Asks the server for a plan, and blocks until it comes."""
 
     def _output_types(self, value: Value) -> tuple[TensorType, ...]:
-        """Of the value's node. The answer also covers the nodes behind it."""
+        """The output types of the value's node. Those of the nodes that feed it are cached too."""
         name = str(value._step.number)
         if name not in self._planned:
             self._planned |= {node.name: node.outputs for node in self._plan_now(value).nodes}
@@ -240,7 +240,7 @@ class Recorder(Operators[Operand, Value, tuple[Value, Value], tuple[Value, Value
         return values[0] if outputs == 1 else tuple(values)
 
     def _wanted(self, values: Any) -> tuple[list[Any], bool]:
-        """What `run` or `plan` was given, as a list, and whether it was one."""
+        """Returns the argument of `run` or `plan` as a list, and whether it was a list already."""
         if isinstance(values, Mapping | Set | ValuesView | Iterator):
             raise InvalidArgument(
                 f"values is a {type(values).__name__}; it must be a value, or a list of them"

@@ -18,7 +18,7 @@ from opwire._wire.tensors import Array
 
 _MAX_REMEMBERED_PROGRAMS = 1024
 _MAX_REMEMBERED_PARTS = 32  # Inputs, nodes and results in one. Longer programs take much memory.
-_MAX_QUICK_PARTS = 64  # Nodes, or numbers in a list.
+_MAX_QUICK_PARTS = 64  # The most nodes, or numbers in a list, that an event loop may encode.
 _NUMBERS = (int, float, np.generic)
 _NO_CONVERSION = (Value, Remote, *_NUMBERS)
 _NESTING = (list, tuple, collections.deque)  # NumPy drops the masks of the arrays in these.
@@ -26,13 +26,13 @@ _NESTING = (list, tuple, collections.deque)  # NumPy drops the masks of the arra
 # The parts of a program as plain tuples, which are far quicker to make and compare than messages.
 _Input: TypeAlias = tuple[str, Any, tuple[int, ...]]  # Name, dtype code, shape.
 _Result: TypeAlias = tuple[str, bool]  # Name, and whether it is kept.
-# A serialized Node with the parameters and options, its number, whether errors should give that,
-# the value's name for each argument, and how many outputs it has.
+# (serialized parameters and options, the node's number, whether errors give that number, the
+# value's name for each argument, the number of outputs)
 _Node: TypeAlias = tuple[bytes, int, bool, tuple[tuple[str, str], ...], int]
 
 
 class Program(Request):
-    """Has only the nodes that the wanted values need, and each input once.
+    """A request with only the nodes that the wanted values need, and each input once.
 
     Its remote tensors stay on the server until its `with` block ends, even if they are freed.
     """
@@ -44,8 +44,8 @@ class Program(Request):
         self._inputs: list[_Input] = []
         self._input_names: dict[Hashable, str] = {}
         self._file_tensors: dict[Hashable, dict[str, Array]] = {}  # By `Files.key`.
-        self._file_readers: dict[str, Files] = {}  # By what errors call the node.
-        self._encoded: list[int] = []  # Where the wanted values are lists of files.
+        self._file_readers: dict[str, Files] = {}  # By the node's name in error messages.
+        self._encoded: list[int] = []  # The positions of the wanted values that are lists of files.
 
         try:
             self._describe(wanted)
@@ -57,7 +57,7 @@ class Program(Request):
     def again(
         cls, serialized: bytes, result_size: ResultSize, arrays: list[Array], remotes: list[Remote]
     ) -> Self | None:
-        """An earlier program that keeps nothing, on new arrays. None if an input was freed."""
+        """Reuses a program that keeps no results, on new arrays. None if an input was freed."""
         program = cls.__new__(cls)
         Request.__init__(program)
         program.serialized, program.result_size, program.arrays = serialized, result_size, arrays
@@ -75,14 +75,15 @@ class Program(Request):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._claims.clear()  # An exception that the caller keeps would keep them too.
+        # Otherwise an exception that the caller keeps would keep the remote tensors alive.
+        self._claims.clear()
         if isinstance(error, InvalidArgument) and (
             files := self._file_readers.get(str(error).partition(":")[0])
         ):
             error.args = (files.add_paths(str(error)),)
 
     def wanted_values(self, results: list[Any]) -> list[Any]:
-        """Makes one list of files of each pair of results that stands for one."""
+        """Replaces each encoder's two results, data and lengths, with a list of files."""
         for place in self._encoded:
             results[place : place + 2] = [split(*results[place : place + 2])]
         return results
@@ -165,7 +166,7 @@ class Program(Request):
 def _encode(
     inputs: tuple[_Input, ...], nodes: tuple[_Node, ...], results: tuple[_Result, ...]
 ) -> tuple[bytes, ResultSize]:
-    """An ExecuteRequest with only the program, and how many bytes of results it returns."""
+    """Returns an ExecuteRequest with only the program, and the size of its results."""
     request = messages.ExecuteRequest()
     program = request.program
     for name, dtype, shape in inputs:
@@ -189,7 +190,7 @@ _encode_remembered = functools.lru_cache(_MAX_REMEMBERED_PROGRAMS)(_encode)
 
 
 def is_quick_to_describe(wanted: Sequence[Any]) -> bool:
-    """Whether an event loop can make their Program: it is short, and no input needs copying."""
+    """Whether an event loop may make this Program: it is short, and no input needs copying."""
     values = [entry.value if isinstance(entry, Keep) else entry for entry in wanted]
     steps = _steps_behind(values)
     for step in steps:

@@ -54,7 +54,7 @@ class Remote:
     def _free(self) -> None:
         if not self._freed and not sys.is_finalizing():
             self._claim = None
-            with contextlib.suppress(Error):  # The release stays queued.
+            with contextlib.suppress(Error):  # On failure, the release stays queued for later.
                 self._connection.flush_releases(Attempts(self._options.timeout))
 
     def __repr__(self) -> str:

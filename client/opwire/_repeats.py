@@ -16,7 +16,7 @@ from opwire._transport.request import ResultSize
 
 _MAX_PROGRAMS = 1024
 _MAX_PROGRAM_BYTES = 4096
-_MARSHAL_VERSION = 2  # Later ones write the same value in several ways.
+_MARSHAL_VERSION = 2  # Later versions can write the same value in several ways.
 
 _programs: dict[Hashable, tuple[bytes, ResultSize]] = {}
 
@@ -28,7 +28,7 @@ def program_of_call(
     outputs: int,
     options: Options,
 ) -> Program | None:
-    """None unless its inputs are all different, and each is an ndarray or a remote tensor."""
+    """The call's program, or None unless its inputs are distinct ndarrays or remote tensors."""
     if operator == ENCODER:
         return None
     arrays, remotes = [], []
@@ -44,7 +44,8 @@ def program_of_call(
             return None
     if len(arrays) > 1 and len(set(map(id, arrays))) < len(arrays):
         return None
-    # As keys, 1, 1.0 and True would be one value, and a list none. Marshalled, they all differ.
+    # Marshal the settings: in a plain key, 1, 1.0 and True would be equal, and a list is
+    # unhashable.
     choices = options.algorithm, options.deterministic, options.workspace_limit, options.tf32
     settings: Any = parameters, choices
     try:
@@ -54,7 +55,8 @@ def program_of_call(
     if (known := _programs.get(key)) and (program := Program.again(*known, arrays, remotes)):
         return program
     program = Program(Step.record(operator, inputs, parameters, outputs, options).values())
-    # Two arrays may be views of the same elements, which only a new Program sends once.
+    # A remembered program sends each array, even two views of the same elements. So remember only
+    # programs that sent each, and for which sending one twice would cost little.
     each_travels = (len(program.arrays), len(program.leases)) == (len(arrays), len(remotes))
     little_to_save = len(arrays) < 2 or program.input_bytes <= SMALL_BYTES
     short = len(program.serialized) <= _MAX_PROGRAM_BYTES

@@ -1,4 +1,4 @@
-"""What `info()` and `plan()` return, and what the option `report` is given."""
+"""What `info()` and `plan()` return, and what the `report` callback receives."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -115,9 +115,9 @@ class NodeReport:
 
 @dataclass(frozen=True)
 class Report:
-    """Where a call's time went. `seconds` is the whole call, and the rest its last attempt.
+    """Where a call's time went. `seconds` covers the whole call; the rest, its last attempt.
 
-    What only a server knows is empty or 0 if none answered, or if it is too old to say.
+    Fields that only a server knows are empty or 0 if none answered, or if it is too old to report.
     """
 
     call_id: str
@@ -194,7 +194,7 @@ def read_plan(reply: messages.PlanResponse) -> Plan:
 
 
 def read_report(server: messages.CallReport, seconds: float, attempt_seconds: float) -> Report:
-    """The time of the last attempt that passed outside the server counts as transfer."""
+    """The part of the last attempt's time that the server did not see counts as transfer."""
     outside = max(attempt_seconds - server.seconds, 0.0) if server.seconds else 0.0
     nodes = tuple(
         NodeReport(

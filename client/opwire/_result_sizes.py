@@ -32,9 +32,9 @@ _FIXED_DTYPES = {"decode_images": DTYPE_CODES["uint8"], "image_sizes": DTYPE_COD
 
 
 def result_bytes(program: messages.Program) -> int | None:
-    """Of the results that are not kept.
+    """Predicts the size of the results that come back, which leaves out the kept ones.
 
-    None if an operator has no rule here, and 0 for a program that makes no sense.
+    Returns None if an operator has no rule here, and 0 for a program that makes no sense.
     """
     operators = {node.WhichOneof("operator") for node in program.nodes}
     if not operators <= _RULES.keys() | _array_results.OPERATORS:

@@ -1,4 +1,4 @@
-"""Text for a terminal. Some of it came from other clients, so none may act as a command to it."""
+"""Text for a terminal. Some comes from other clients, so control characters are escaped."""
 
 from collections.abc import Iterable
 

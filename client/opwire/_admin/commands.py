@@ -1,4 +1,4 @@
-"""`calls`, `cancel`, `tenants` and `free`: what each asks, and what it makes of the answers."""
+"""The commands `calls`, `cancel`, `tenants` and `free`."""
 
 import datetime
 from collections.abc import Callable
@@ -17,8 +17,8 @@ from opwire._wire.sizes import format_size
 @dataclass(frozen=True)
 class Outcome:
     data: Any  # For --json. None if no replica answered.
-    lines: list[str]  # The same, for people.
-    problems: list[str]  # For standard error. Any makes the command fail.
+    lines: list[str]  # The same data as text for people.
+    problems: list[str]  # For standard error. If there are any, the command fails.
 
 
 def calls(replicas: Replicas) -> Outcome:
@@ -46,7 +46,8 @@ def cancel(replicas: Replicas, call_id: str) -> Outcome:
     answers = replicas.ask("CancelCall", request, messages.CancelCallResponse)
     if not answers.replies:
         return Outcome(None, [], _problems(replicas, answers))
-    where, reply = answers.replies.popitem()  # Only one has it, so the others do not matter.
+    # Only one replica has the call, so the others' errors do not matter.
+    where, reply = answers.replies.popitem()
     call = reply.call
     lines = [
         f"cancelled call {call.call_id} of {call.tenant}: {call.operator}, "

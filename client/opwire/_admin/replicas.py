@@ -21,7 +21,7 @@ _MOST_AT_ONCE = 64
 
 @dataclass
 class Answers(Generic[_Reply]):
-    """Both are by the replica's address."""
+    """Each replica's reply or error, by its address."""
 
     replies: dict[str, _Reply] = field(default_factory=dict)
     errors: dict[str, Error] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class Replicas:
         self._target = endpoint.target
         self._timeout = timeout
         self._channels = Channels(endpoint)
-        # These also keep gRPC off the main thread, where Ctrl-C could leave one of its locks held.
+        # These threads also keep gRPC off the main thread, where Ctrl-C could leave a lock held.
         self._threads = ThreadPoolExecutor(_MOST_AT_ONCE, "opwire-admin")
 
     def close(self) -> None:
@@ -71,7 +71,7 @@ class Replicas:
 
 
 def _too_old(attempts: Attempts, stub: Stub) -> Error | None:
-    """For something that lacks the service. None if it is no opwire server at all."""
+    """The error for a server with no AdminService, or None if it is not opwire at all."""
     try:
         attempts.ask(stub, "GetInfo", messages.GetInfoRequest(), messages.GetInfoResponse)
     except Error as error:
@@ -84,7 +84,7 @@ def _too_old(attempts: Attempts, stub: Stub) -> Error | None:
 
 
 def _addresses(target: str) -> list[str]:
-    """Of the replicas that a balanced target names now, ready or not."""
+    """The addresses of all replicas that a balanced target names now, ready or not."""
     scheme, _, places = target.partition(":")
     if scheme != "dns":
         return list(dict.fromkeys(places.split(",")))
@@ -99,6 +99,6 @@ def _addresses(target: str) -> list[str]:
     except (OSError, UnicodeError) as error:
         raise Unavailable(f"cannot look up {name}: {error}") from error
     hosts = sorted({str(entry[4][0]) for entry in found})
-    # A replica that has both kinds of address must be asked only once.
+    # Prefer IPv4, so that a replica with both kinds of address is asked only once.
     chosen = [host for host in hosts if ":" not in host] or [f"[{host}]" for host in hosts]
     return [f"{host}:{port}" for host in chosen]

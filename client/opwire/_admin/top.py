@@ -1,4 +1,4 @@
-"""`opwire top`: the tenants and the calls, again and again."""
+"""`opwire top`: a live view of the tenants and the calls."""
 
 import shutil
 import sys
@@ -16,7 +16,7 @@ _HOME, _ERASE_LINE, _ERASE_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 
 
 def frames(replicas: Replicas, interval: float) -> Iterator[Outcome]:
-    """Without end, unless the first look finds no server. So it outlasts a restart."""
+    """Yields frames for ever, even through a restart, unless no server answers the first time."""
     before: dict[tuple[str, str], float] = {}
     last_look = None
     while True:
@@ -24,7 +24,7 @@ def frames(replicas: Replicas, interval: float) -> Iterator[Outcome]:
             tenants = commands.tenants(replicas)
             now = time.monotonic()
             calls = tenants if tenants.data is None else commands.calls(replicas)
-        except Unavailable as error:  # The replicas' name is not known.
+        except Unavailable as error:  # The DNS lookup failed.
             tenants = calls = Outcome(None, [], [str(error)])
             now = time.monotonic()
         if calls.data is None:
@@ -46,7 +46,7 @@ def paint(frame: Outcome) -> None:
     if len(lines) >= height:
         shown = max(0, height - 2)
         lines[shown:] = [f"... and {len(lines) - shown} more lines"]
-    # Erasing comes first: after a line of the full width, it would take that line's last letter.
+    # Erase before writing: after a line of the full width, erasing would take its last letter.
     text = "".join(f"{_ERASE_LINE}{line[:width]}\n" for line in lines)
     sys.stdout.write(f"{_HOME}{text}{_ERASE_BELOW}")
     sys.stdout.flush()
@@ -57,10 +57,11 @@ def _key(tenant: Row) -> tuple[str, str]:
 
 
 def _add_shares(rows: list[Row], before: dict[tuple[str, str], float], elapsed: float) -> None:
-    """How much of the time since the last look each tenant had the device. The busiest go first."""
+    """Adds each tenant's share of the device since the last frame, and sorts the busiest first."""
     for row in rows:
         earlier = before.get(_key(row))
-        known = earlier is not None and earlier <= row["device_seconds"]  # Or it has restarted.
+        # The total drops if the server restarts.
+        known = earlier is not None and earlier <= row["device_seconds"]
         row["device_share"] = (row["device_seconds"] - earlier) / elapsed if known else None
     rows.sort(key=lambda row: (-(row["device_share"] or 0), -row["memory_used"]))
 

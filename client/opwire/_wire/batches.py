@@ -22,7 +22,8 @@ _MAX_FIELDS = 16  # In one entry.
 ENTRY, WELCOME, CLOSING = 1 << 3 | _BYTES, 2 << 3 | _BYTES, 3 << 3 | _VARINT
 NUMBER, BODY = 1 << 3 | _VARINT, 2 << 3 | _BYTES
 TIMEOUT, CANCEL = 3 << 3 | _FIXED_64, 4 << 3 | _VARINT  # Only in a request.
-REPORT, TRACEPARENT, TRACESTATE = 5 << 3 | _VARINT, 6 << 3 | _BYTES, 7 << 3 | _BYTES  # Likewise.
+# Only in a request.
+REPORT, TRACEPARENT, TRACESTATE = 5 << 3 | _VARINT, 6 << 3 | _BYTES, 7 << 3 | _BYTES
 FAILURE = 3 << 3 | _BYTES  # Only in a response.
 
 MAX_ENTRY_OVERHEAD = 32  # Bytes that an entry adds to its body.
@@ -41,13 +42,13 @@ def cancellation(number: int) -> bytes:
 
 
 def start_entry(number: int, tag: int, size: int, others: bytes = b"") -> bytes:
-    """All of an entry but the bytes of its last field. Entries that are joined make a batch."""
+    """An entry without the bytes of its last field. Entries joined together make a batch."""
     head = b"%c%b%b%c%b" % (NUMBER, varint(number), others, tag, varint(size))
     return b"%c%b%b" % (ENTRY, varint(len(head) + size), head)
 
 
 def read_entry(entry: memoryview) -> dict[int, Any]:
-    """Its fields by tag. Raises DecodeError."""
+    """Returns an entry's fields by tag. Raises DecodeError."""
     by_tag: dict[int, Any] = {}
     for tag, value in fields(entry):
         if tag in by_tag or len(by_tag) == _MAX_FIELDS:

@@ -12,11 +12,12 @@ SERVICE = "opwire.v1.OpwireService"
 ADMIN_SERVICE = "opwire.v1.AdminService"
 MAX_MESSAGE_BYTES = 4 << 20  # gRPC's default, so that stock clients need no settings.
 CHUNK_BYTES = 2 << 20
-MAX_INLINE_BYTES = 3 << 20  # Of tensors, in a unary request or response.
+MAX_INLINE_BYTES = 3 << 20  # The most tensor bytes in a unary request or response.
 MAX_PROGRAM_BYTES = 512 << 10
 
 REPORT_HEADER = "opwire-report"  # Metadata by which a call asks for a CallReport.
-MAX_TRACE_HEADER_LENGTH = 512  # What W3C asks everyone to pass on. Longer ones are dropped.
+# The length that W3C asks everyone to pass on. Longer headers are dropped.
+MAX_TRACE_HEADER_LENGTH = 512
 
 # Shared memory. docs/protocol.md has the exchange.
 REGION_SOCKET_SUFFIX = ".shm"
@@ -27,7 +28,7 @@ REGION_GRANTED, REGION_TAKEN_BACK = b"R", b"X"
 Parts: TypeAlias = list[bytes | memoryview]  # Joined, they are a serialized message.
 _AnyMessage = TypeVar("_AnyMessage", bound=Message)
 
-_PAYLOAD_FIELD = 2  # In every message of ours that has one.
+_PAYLOAD_FIELD = 2  # The number of the field for tensor bytes, in every message of ours.
 _LENGTH_DELIMITED = 2
 MAX_SCANNED_FIELDS = 256
 _MAX_PAYLOADS = 4096  # A message can hold two million empty ones, and each view takes memory.
@@ -41,7 +42,7 @@ def pack(
 
 
 def parts(serialized: bytes, payloads: Iterable[memoryview], field: int = _PAYLOAD_FIELD) -> Parts:
-    """A message and its tensor bytes, for whoever has more to join them with."""
+    """Like `pack`, but not yet joined, so that a caller can add more without another copy."""
     listed: Parts = [serialized]
     for payload in payloads:
         listed += (b"%c%b" % (field << 3 | _LENGTH_DELIMITED, varint(len(payload))), payload)
@@ -54,7 +55,7 @@ def unpack(
     """The message without its tensor bytes, and those bytes. Raises DecodeError."""
     others, payloads, unscanned = split(serialized, _PAYLOAD_FIELD)
     message = kind.FromString(b"".join([*others, unscanned]))
-    # Whatever the scan left to protobuf.
+    # Add the payloads that the scan did not reach, which protobuf has parsed.
     field = kind.DESCRIPTOR.fields_by_number[_PAYLOAD_FIELD]
     if field.containing_oneof is None:
         payloads += views(getattr(message, field.name))
@@ -73,7 +74,7 @@ def views(payloads: Sequence[bytes]) -> list[memoryview]:
 def split(
     serialized: bytes | memoryview, field: int
 ) -> tuple[list[memoryview], list[memoryview], memoryview]:
-    """The other fields, the values of a bytes field numbered under 16, and what was not scanned.
+    """Returns the other fields, the values of `field` (bytes, under 16), and the unscanned rest.
 
     The scan stops at the first field that is not a one-byte tag, a length and that many bytes.
     """
@@ -104,7 +105,7 @@ def varint(value: int) -> bytes:
 
 
 def read_varint(view: memoryview, start: int) -> tuple[int, int]:
-    """Its value, and where it ends."""
+    """Returns the integer at `start`, and the position after it."""
     if start + 1 < len(view):  # Most have one or two bytes.
         if view[start] < 0x80:
             return view[start], start + 1

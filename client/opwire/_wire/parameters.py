@@ -1,4 +1,4 @@
-"""Between an operator's Python parameters and its message, driven by the descriptors alone."""
+"""Converts between an operator's Python parameters and its message, using only the descriptors."""
 
 import functools
 import numbers
@@ -53,14 +53,14 @@ def encode(operator_name: str, parameters: Mapping[str, Any], node: messages.Nod
 
 
 def decode(node: messages.Node) -> dict[str, Any]:
-    """The parameters that are set."""
+    """Returns the parameters that are set in a node."""
     if node.HasField("plugin"):
         return {name: _argument(value) for name, value in node.plugin.parameters.items()}
     return read(getattr(node, operator_of(node)))
 
 
 def operator_of(node: messages.Node) -> str:
-    """Empty if it has none."""
+    """The name of the node's operator, or "" if it has none."""
     return node.plugin.name or node.WhichOneof("operator") or ""
 
 
@@ -82,7 +82,8 @@ def fill(parameters: Mapping[str, Any], message: Message) -> None:
         encoder, needed = encoders[name]
         try:
             encoder(message, name, value)
-        except (TypeError, ValueError, KeyError, OverflowError, SyntaxError):  # Last: np.dtype.
+        except (TypeError, ValueError, KeyError, OverflowError, SyntaxError):
+            # np.dtype can raise SyntaxError.
             raise ParameterError(f"{name} is {brief(value)}; it must be {needed}") from None
 
 
@@ -312,7 +313,7 @@ def _encoder(field: Any) -> tuple[_Encoder, str]:
         codes = {name: code for code, name in _enum_names(field.enum_type).items()}
         for other, name in _OTHER_NAMES.get(field.enum_type.name, {}).items():
             codes[other] = codes[name]
-        if field.enum_type.name == "DataType":  # Its operator says which of them it takes.
+        if field.enum_type.name == "DataType":  # Each operator checks which dtypes it takes.
             needed = "a NumPy dtype of numbers or its name, such as 'float16'"
             return _setter(lambda value: codes[_dtype_name(value)]), needed
         return _setter(codes.__getitem__), f"one of {', '.join(map(repr, codes))}"
@@ -328,7 +329,7 @@ def _encoder(field: Any) -> tuple[_Encoder, str]:
 
 
 def _is_repeated(field: Any) -> bool:
-    """`label` went in protobuf 7, and `is_repeated` came in 6. The default is in every version."""
+    """Goes by the default value, since protobuf 7 lacks `label`, and 5 lacks `is_repeated`."""
     return isinstance(field.default_value, list)
 
 

@@ -39,7 +39,7 @@ class Reason(enum.Enum):
     UNKNOWN_OPERATOR = 20, _Code.UNIMPLEMENTED
     PLUGIN_FAILED = 21, _Code.INTERNAL
     UNKNOWN_REGION = 30, _Code.NOT_FOUND
-    # Not the code CANCELLED, which clients take for a server that stops, and so try again.
+    # Not the code CANCELLED: clients take that to mean a stopping server, and retry.
     CANCELLED = 40, _Code.ABORTED
     UNKNOWN_CALL = 41, _Code.NOT_FOUND
     UNKNOWN_TENANT = 42, _Code.NOT_FOUND
@@ -61,7 +61,7 @@ def trailers(
 
 
 def report_in(status: messages.Status) -> bytes:
-    """The serialized CallReport among its details, or nothing."""
+    """The serialized CallReport among a status's details, or b""."""
     reports = (each.value for each in status.details if each.type_url.endswith(".CallReport"))
     return next(reports, b"")
 
@@ -72,7 +72,7 @@ def error_info(metadata: Iterable[Any] | None) -> messages.ErrorInfo:
 
 
 def read_trailer(metadata: Iterable[Any] | None) -> tuple[messages.Status, messages.ErrorInfo]:
-    """The code and message that an opwire server sent, and its reason. Otherwise both are empty."""
+    """The status and the reason that an opwire server sent. Both are empty if none did."""
     try:
         status = messages.Status.FromString(dict(metadata or ()).get(_TRAILER, b""))
         for detail in status.details:

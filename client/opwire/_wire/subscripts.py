@@ -1,4 +1,4 @@
-"""Between the key of NumPy's basic indexing and its messages."""
+"""Converts between the keys of NumPy's basic indexing and their messages."""
 
 import operator
 from collections.abc import Iterable
@@ -9,11 +9,11 @@ import numpy as np
 from opwire._wire import messages
 
 _ENDS = ("start", "stop", "step")
-_LONGEST = 2**63 - 1  # No axis is longer, so a slice means the same once it is cut to this.
+_LONGEST = 2**63 - 1  # No axis is longer, so clamping a slice to this does not change it.
 
 
 def encode(key: Any) -> list[messages.Subscript]:
-    """Raises TypeError or ValueError. The Open Inference port has the key as text: ":, 1:3"."""
+    """Raises TypeError or ValueError. The Open Inference port passes text, such as ":, 1:3"."""
     if isinstance(key, str):
         key = tuple(map(_parse, key.split(",")))
     return [_encode(entry) for entry in (key if isinstance(key, tuple) else [key])]
@@ -35,7 +35,8 @@ def _encode(entry: Any) -> messages.Subscript:
             if (end := getattr(entry, name)) is not None
         }
         return messages.Subscript(range=messages.Subscript.Range(**ends))
-    if isinstance(entry, bool | np.bool_) or np.ndim(entry):  # To NumPy, a mask or a list of them.
+    # NumPy would take these as a mask or an index array.
+    if isinstance(entry, bool | np.bool_) or np.ndim(entry):
         raise TypeError
     return messages.Subscript(position=operator.index(entry))
 

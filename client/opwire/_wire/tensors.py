@@ -1,4 +1,4 @@
-"""Between NumPy arrays and the wire: a TensorType, and dense little-endian bytes."""
+"""Converts between NumPy arrays and the wire: a TensorType, and dense little-endian bytes."""
 
 import functools
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ DTYPE_CODES: dict[str, Any] = {
     for name, code in messages.DataType.items()
     if code
 }
-_TINY_BYTES = 4096  # Copying so few is quicker than making a view of them.
+_TINY_BYTES = 4096  # Copying this few bytes is quicker than making a view of them.
 _DTYPE_NAMES = {code: name for name, code in DTYPE_CODES.items()}
 
 

@@ -55,7 +55,7 @@ def _fault(tensor: object) -> str | None:
 
 
 def frozen(parameter: Any) -> Any:
-    """Tuples in place of lists, iterators, arrays and tensors."""
+    """Replaces lists, iterators, arrays and tensors with tuples and plain numbers."""
     if isinstance(parameter, Tensor):  # Tracers see `item`, and would miss `tolist`.
         return tuple(map(frozen, parameter)) if parameter.dim() else parameter.item()
     if isinstance(parameter, (np.ndarray, np.generic)):
@@ -66,8 +66,8 @@ def frozen(parameter: Any) -> Any:
 
 
 def converted(function: str, name: str, value: Any, convert: Callable[[Any], Any]) -> Any:
-    """`value` as one of the converters below gives it."""
-    if is_jit_tracing() and _holds_tensor(value):  # There, even `x.shape[2]` is a tensor.
+    """Applies one of the converters below to `value`, or raises InvalidArgument."""
+    if is_jit_tracing() and _holds_tensor(value):  # While tracing, even `x.shape[2]` is a tensor.
         raise InvalidArgument(
             f"{function}: {name} comes from a tensor, and torch.jit.trace would record it as a "
             "constant. Give plain numbers, or use torch.export"
@@ -127,7 +127,7 @@ def number(value: Any) -> Any:
         return value
     if value.bit_length() > 1023:
         return math.inf if value > 0 else -math.inf
-    # Just below -2**63, it would round up to a value that int64 holds, and pass for that.
+    # A number just below -2**63 would round up to one that int64 holds, and be accepted as that.
     return min(float(value), math.nextafter(-(2.0**63), -math.inf)) if value < 0 else float(value)
 
 

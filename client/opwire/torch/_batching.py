@@ -1,4 +1,4 @@
-"""Ways to run an operator under `vmap`. Stacks and results have their samples along axis 0."""
+"""Ways to run an operator under `vmap`. A *stack* is a tensor with the samples along axis 0."""
 
 from collections.abc import Collection
 from typing import Any
@@ -20,7 +20,7 @@ def one_by_one(call: Operator, count: int, stacks: Tensors) -> Result:
 
 
 def as_one_batch(call: Operator, count: int, stacks: Tensors, batches: Collection[str]) -> Result:
-    """One call, in which the samples lengthen the first axis of the tensors named in `batches`."""
+    """One call, with the samples merged into the first axis of the tensors in `batches`."""
     if not set(stacks) <= set(batches):
         return one_by_one(call, count, stacks)
     full = {name: x for name, x in _filled(call, count, stacks).items() if name in batches}

@@ -20,7 +20,7 @@ from opwire.torch._compiler import is_jit_tracing, not_compiled, run_while_compi
 _INTERPRETER = secrets.token_hex(4)
 _names: weakref.WeakKeyDictionary[Client, str] = weakref.WeakKeyDictionary()
 _clients: weakref.WeakValueDictionary[str, Client] = weakref.WeakValueDictionary()
-# Clients that recorded programs name. Nothing tells us when such a program is dropped.
+# Keeps alive the clients that traced programs name. Nothing tells us when a program is dropped.
 _recorded: set[Client] = set()
 
 
@@ -59,12 +59,13 @@ def _name(client: Client) -> str:
 
 @run_while_compiling
 def _name_by_id(client_id: int) -> str:
-    """Empty for a client that the compiled code makes, since that does not exist yet.
+    """The client's name, or "" if the compiled code makes it and it does not exist yet.
 
     Older compilers can pass only plain values here. Taking the id also makes the compiler check,
     before each run, that the client is the same.
     """
-    for objects in (_clients.values, gc.get_objects):  # The slow search is for a first use.
+    # Only a client's first use needs the slow search.
+    for objects in (_clients.values, gc.get_objects):
         for client in objects():
             if id(client) == client_id and issubclass(type(client), Client) and vars(client):
                 _recorded.add(client)

@@ -56,7 +56,7 @@ def deform_conv2d(
 
 
 def _widened(tensor: Tensor) -> Tensor:
-    """Autocast leaves a mix of dtypes, and offsets are too coarse in 16 bits to be narrowed."""
+    """Under autocast, dtypes are mixed. Widen them all: 16 bits are too coarse for offsets."""
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
@@ -140,12 +140,12 @@ class Convolve(_Convolution):
 
 @registered("deform_conv2d_backward", returns="(Tensor, Tensor, Tensor, Tensor)")
 class Gradients(_Convolution):
-    """Those of input, offset, mask and weight, in one call. One that is not asked for is empty."""
+    """The gradients of input, offset, mask and weight. Any that is not asked for is empty."""
 
     grad: Tensor
     input: Tensor
     offset: Tensor
-    weight: Tensor | None  # Its own gradient does not need it.
+    weight: Tensor | None  # The weight's own gradient does not need it.
     mask: Tensor | None
     weight_shape: Sequence[int]
     asked: Sequence[bool]

@@ -95,7 +95,7 @@ class _ClientHolder:
         return type(self), ()
 
 
-# One for each client, by its id, so that layers which shared a client still do when unpickled.
+# One holder for each client, by its id, so that layers that shared one still do when unpickled.
 _holders: weakref.WeakValueDictionary[int, _ClientHolder] = weakref.WeakValueDictionary()
 
 

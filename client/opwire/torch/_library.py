@@ -36,7 +36,7 @@ class Operator(ABC):
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     overload: ClassVar[Any]
-    client: str  # The name that `dispatch` gave it.
+    client: str  # The client's name, from `dispatch`.
 
     @abstractmethod
     def compute(self, client: Client) -> Result:
@@ -144,7 +144,7 @@ class _Node(torch.autograd.function._SingleLevelFunction):
     def forward(ctx: Any, done: tuple[Any, ...], *tensors: Tensor) -> Result:
         call, result, read, kept = done
         ctx.shapes = {name: tensor.shape for name, tensor in call.tensors.items()}
-        # Without its tensors, which would otherwise stay in memory for as long as the loss does.
+        # Drop the call's tensors, or they would stay in memory for as long as the loss does.
         ctx.call = call.changed(**dict.fromkeys(call.tensors))
         ctx.client = client_named(call.client)  # Its name alone would not keep it alive.
         saved.save(ctx, read, kept)
@@ -170,5 +170,6 @@ def _awaits_gradient(node: torch.autograd.graph.Node | None) -> bool:
     """Unlike `needs_input_grad`, this knows which inputs `torch.autograd.grad` was asked for."""
     try:
         return node is not None and torch._C._will_engine_execute_node(node)
-    except (RuntimeError, AttributeError):  # It refuses a leaf that was asked for, and is private.
+    except (RuntimeError, AttributeError):
+        # PyTorch's function is private and may go, and it raises for a leaf that was asked for.
         return True

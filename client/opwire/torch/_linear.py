@@ -1,4 +1,4 @@
-"""`pad` and `resize`. Both are linear, so their gradients need no input and have gradients too."""
+"""`pad` and `resize`. Both are linear, so backward needs no input, and can be differentiated."""
 
 from collections.abc import Collection, Sequence
 from typing import Any

@@ -1,10 +1,11 @@
 """Inputs that stay on the server for as long as autograd saves them.
 
-The operators take whole tensors and know nothing of these copies, or a tracer would record one as a
-constant. Autograd tells `run` about them through context variables, and only spares it uploads.
+The operators take whole tensors and know nothing of these remote copies, since a tracer would
+record a copy as a constant. Autograd tells `run` about them through context variables, and `run`
+uses them only to skip uploads.
 
-Attributes of a context live as long as the loss does, but saved tensors go as soon as the backward
-pass is done with them. So the remote copies belong to a small saved tensor, the ticket.
+A context's attributes live as long as the loss does, but saved tensors are freed as soon as the
+backward pass has used them. So the remote copies are tied to a small saved tensor, the ticket.
 """
 
 import contextlib
@@ -27,7 +28,7 @@ _Recipe: TypeAlias = Callable[[Graph, Mapping[str, Any]], Sequence[Value]]
 
 _to_keep: ContextVar[_Copies] = ContextVar("to_keep")
 _on_server: ContextVar[_Copies] = ContextVar("on_server")
-# By a ticket's storage, since checkpointing hands back other tensors that share it.
+# Keyed by a ticket's storage, since checkpointing returns other tensors with the same storage.
 _remotes: weakref.WeakKeyDictionary[torch.UntypedStorage, list[RemoteTensor | None]] = (
     weakref.WeakKeyDictionary()
 )
@@ -57,13 +58,14 @@ def _run(
 
 
 def keeping(tensors: Mapping[str, Tensor]) -> contextlib.AbstractContextManager[_Copies]:
-    """Inside, `run` leaves these tensors on the server, and enters their copies in the result."""
+    """Inside the block, `run` keeps these tensors on the server, and notes their copies."""
     return _setting(_to_keep, dict.fromkeys(map(id, tensors.values())))
 
 
 def save(ctx: Any, tensors: Mapping[str, Tensor], kept: _Copies) -> None:
     ctx.saved_names, ctx.has_copies = tuple(tensors), any(kept.values())
-    if tensors:  # Even with no copies: checkpointing needs a repeat to save as many tensors.
+    # Even with no copies, since checkpointing needs a rerun to save the same number of tensors.
+    if tensors:
         ticket = torch.empty(1, dtype=torch.uint8, device="cpu")
         ctx.save_for_backward(*tensors.values(), ticket)
         if ctx.has_copies:
@@ -72,7 +74,7 @@ def save(ctx: Any, tensors: Mapping[str, Tensor], kept: _Copies) -> None:
 
 @contextlib.contextmanager
 def restored(ctx: Any) -> Iterator[dict[str, Tensor]]:
-    """What `save` saved. Autograd raises here if that is freed, or was changed in place.
+    """Yields what `save` saved. Autograd raises if it was freed, or changed in place.
 
     Inside, `run` uses the server's copies, unless a hook on saved tensors replaced the ticket.
     """
