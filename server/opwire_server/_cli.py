@@ -23,10 +23,10 @@ from opwire_server._server import Server
 from opwire_server._telemetry.logs import log_to_stderr
 from opwire_server._telemetry.stderr import Stderr
 
-# Between failing health checks and refusing calls, so that balanced clients move on first.
+# The pause between failing health checks and refusing calls, in which clients can move elsewhere.
 _NOTICE_SECONDS = 0.5
 _LOG_FLUSH_SECONDS = 3.0
-# glibc's mallopt: message buffers are then reused, rather than mapped and faulted in anew.
+# Options for glibc's mallopt, so that message buffers are reused, and not mapped anew.
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
 _MALLOC_OPTIONS = {
     _M_TRIM_THRESHOLD: 128 << 20,
@@ -63,7 +63,7 @@ def main(
 
 
 def _exit(stderr: Stderr, status: int) -> NoReturn:
-    """A normal exit would wait for a thread that is compiling, or is stuck in a broken device."""
+    """Exits at once. A normal exit would wait for threads that are compiling or are stuck."""
     stderr.flush(_LOG_FLUSH_SECONDS)
     os._exit(status)
 
@@ -74,7 +74,7 @@ async def _serve(
     server = create(settings)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, server.stop, _NOTICE_SECONDS)
-    # The compilers leave so many objects that scanning them would pause calls noticeably.
+    # The compilers leave so many objects that garbage collection would pause calls, so freeze them.
     await server.serve(on_ready=gc.freeze, on_hung=on_hung)
     return 1 if server.fault or server.pipeline.launcher.stuck else 0
 

@@ -13,11 +13,11 @@ _KERNEL_REASONS = {
 
 
 class StartError(RuntimeError):
-    """The text tells the operator what to change."""
+    """The server cannot start. The text tells whoever runs it what to change."""
 
 
 class CallError(Exception):
-    """The text goes to the caller, so it holds nothing of any other tenant."""
+    """A call has failed. The text goes to the caller, so it must say nothing of other tenants."""
 
     def __init__(self, reason: Reason, message: str) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""A plain install has this package, but not what it imports."""
+"""Tells the user which extra to install, when the server's dependencies are missing."""
 
 import contextlib
 from collections.abc import Iterator

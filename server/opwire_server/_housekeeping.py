@@ -1,4 +1,4 @@
-"""What the server does by the clock."""
+"""Periodic chores: ending leases, watching for hangs, and freeing idle memory."""
 
 import asyncio
 import collections
@@ -16,7 +16,7 @@ from opwire_server._scheduling.launcher import Launcher
 from opwire_server._telemetry.metrics import Metrics
 
 _TICK_SECONDS = 0.25
-_FAILURES_IN_A_ROW = 120  # Of one chore: half a minute's worth.
+_FAILURES_IN_A_ROW = 120  # The server stops if a chore keeps failing for half a minute.
 _IDLE_SECONDS = 5.0
 _log = logging.getLogger("opwire.server")
 
@@ -37,7 +37,7 @@ class _Watchdog:
 
 
 class Housekeeping:
-    """Starts at once. What it cannot keep going, it reports to `on_failure`."""
+    """Runs the chores from its creation on. `on_failure` is told if one keeps failing."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class Housekeeping:
         self._task.add_done_callback(self._report_end)
 
     def watch(self, thread: threading.Thread) -> None:
-        """For a thread that must last as long as the server."""
+        """Makes the server stop if this thread dies."""
         self._threads.append(thread)
 
     def close(self) -> None:
@@ -106,9 +106,10 @@ class Housekeeping:
         self._on_failure(f"housekeeping has ended: {cause}")
 
     def _follow_tenants(self) -> None:
-        """A tenant that loses or regains a token gets a whole lease's time from then.
+        """After a reload, renews the leases of tenants whose tokens changed, and notes removals.
 
-        The file may have been read while it was half written, and its clients could not renew.
+        The file may have been read while it was half written, which would have kept valid clients
+        from renewing. So nothing of theirs ends until a whole lease's time has passed.
         """
         before, self._tokens = self._tokens, self._access.tokens
         if before is self._tokens:
@@ -148,10 +149,10 @@ class Housekeeping:
 
     def _watch_threads(self) -> None:
         launcher = self._pipeline.launcher
-        for thread in (*launcher._threads, *self._threads):
+        for thread in (*launcher.threads, *self._threads):
             if not thread.is_alive():
                 self._on_failure(f"the thread {thread.name} has died")
-                if thread in launcher._threads:
+                if thread in launcher.threads:
                     launcher.give_up()
 
     def _release_idle_memory(self) -> None:

@@ -22,7 +22,7 @@ def run(main: Coroutine[Any, Any, _Result]) -> _Result:
 
 
 class _Loop(asyncio.SelectorEventLoop):
-    """Its clock stands still while the process is suspended or the loop is held up.
+    """An event loop whose clock stops while the process is suspended or the loop is blocked.
 
     Leases and time limits use that clock, so the server's own pause never counts against a client.
     """
@@ -91,7 +91,7 @@ class LoopMonitor:
         for _ in range(max(1, round(seconds / _BEAT_SECONDS))):
             if self._answered.wait(_BEAT_SECONDS) or self._closed.is_set():
                 return True
-            if self._last_clock_read() != last_read:  # It is working through a long queue.
+            if self._last_clock_read() != last_read:  # The loop is running, but has a long queue.
                 return True
         return False
 

@@ -43,13 +43,14 @@ from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._scheduling.codec_pool import most_for_one_file
 from opwire_server._telemetry.metrics import Metrics
 
-_FLUSH_SECONDS = 5.0  # For replies that are written, but not yet delivered.
+# The time that a stopping server gives written replies to reach their clients.
+_FLUSH_SECONDS = 5.0
 _FAULT_GRACE_SECONDS = 1.0
 _log = logging.getLogger("opwire.server")
 
 
 class Server:
-    """Lives on one event loop. It owns the device, also one that it is given."""
+    """Runs on one event loop. It closes the device when it stops, even one that was passed in."""
 
     def __init__(
         self,
@@ -114,7 +115,7 @@ class Server:
                 self.pipeline.engine.device.close()
 
     def stop(self, notice_seconds: float = 0.0) -> None:
-        """`notice_seconds` pass between failing health and refusing calls, for clients to move."""
+        """Fails health checks now, and refuses calls after `notice_seconds`."""
         self._notice_seconds = notice_seconds
         self._stop.set()
 
@@ -152,7 +153,8 @@ class Server:
             if socket:
                 self._local_socket = LocalSocket(socket, self.pipeline)
                 await self._local_socket.bind(server, self._credentials())
-        finally:  # gRPC gives a port back only when a server that has started stops.
+        finally:
+            # gRPC frees a port only when a started server stops, so start it even after a failure.
             await server.start()
             self._grpc_servers.append(server)
 
@@ -206,10 +208,11 @@ class Server:
 
     async def _drain(self) -> None:
         self._health.set(ready=False, alive=self.fault is None)
-        self._close_held_streams()  # A stream would keep its client here, whatever our health.
+        # A held stream would keep its client on this replica, whatever the health check says.
+        self._close_held_streams()
         await asyncio.sleep(self._notice_seconds)
         self.pipeline.refuse_new_calls("the server is shutting down")
-        self._close_held_streams()  # Those that were opened meanwhile.
+        self._close_held_streams()  # Some may have been opened during the notice.
         if not await self.pipeline.finish_calls(self._drain_seconds):
             _log.warning("cancelling the calls that did not finish in %g s", self._drain_seconds)
         self._health.end_watches()
@@ -228,7 +231,7 @@ def _open(name: str) -> Device[Any]:
 
 
 def _load_plugins(settings: Settings, device: Device[Any]) -> list[Plugin]:
-    """After the device is open, which readies CuPy for the plug-ins that import it."""
+    """Call it after opening the device, which sets CuPy up for the plug-ins that import it."""
     try:
         return load_plugins(settings.plugins)
     except PluginError as error:

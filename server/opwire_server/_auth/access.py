@@ -1,4 +1,4 @@
-"""Who is calling."""
+"""Finds the tenant of each RPC, from its token or its client certificate."""
 
 import functools
 import hmac
@@ -17,7 +17,11 @@ _NO_TOKENS: dict[str, Tenant] = {}
 
 
 class Access:
-    """With a tenants file the token names the tenant; with mutual TLS alone, the certificate."""
+    """The tenants file and the TLS files.
+
+    With a tenants file, a caller's token names its tenant. With mutual TLS alone, its certificate
+    does.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.tenants = Watched([settings.tenants], parse_tenants) if settings.tenants else None
@@ -35,7 +39,7 @@ class Access:
 
     @property
     def tokens(self) -> dict[str, Tenant]:
-        """By their digests. A reload replaces the whole of it."""
+        """Maps each token's digest to its tenant. A reload replaces the whole dictionary."""
         return self.tenants.value if self.tenants else _NO_TOKENS
 
 
@@ -47,11 +51,11 @@ class Caller:
         self._context = context
         self._digest = _presented_digest(context.invocation_metadata()) if access.tenants else ""
         self._known: tuple[object, Tenant] | None = None
-        self.token = short_digest(self._digest)  # Also of a token that is refused.
+        self.token = short_digest(self._digest)  # Logged even if the token is refused.
         self.peer = _address_of(context.peer())
 
     def identify(self) -> Tenant:
-        """Raises CallError. It works anew only when the tenants change."""
+        """Returns the tenant, or raises CallError. Cached until the tenants file changes."""
         tokens = self._access.tokens
         if self._known is None or self._known[0] is not tokens:
             self._known = tokens, self._find_tenant(tokens)
@@ -82,7 +86,10 @@ def _presented_digest(metadata: Iterable[Any] | None) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _address_of(peer: str) -> str:
-    """From gRPC's "ipv6:%5B::1%5D:5000". A local client may name its socket, so that is dropped."""
+    """Turns gRPC's "ipv6:%5B::1%5D:5000" into "[::1]:5000".
+
+    A Unix peer is just "unix", because the name of its socket is text that the client chose.
+    """
     scheme, _, address = peer.partition(":")
     if scheme.startswith("unix"):
         return "unix"

@@ -68,7 +68,7 @@ class _File(BaseModel):
 
 
 def parse_tenants(content: bytes) -> dict[str, Tenant]:
-    """From token digests to tenants. Raises ValueError, whose text quotes no value of the file."""
+    """Maps token digests to tenants. Raises ValueError, which quotes no value from the file."""
     try:
         entries = _File.model_validate(tomllib.loads(content.decode("utf-8-sig"))).tenants
     except UnicodeDecodeError:

@@ -16,7 +16,7 @@ class Certificates:
         self.files = Watched(paths, functools.partial(_configuration, paths))
 
     def credentials(self) -> grpc.ServerCredentials:
-        """For one port."""
+        """Makes credentials for one port. Each new handshake uses the latest files."""
         in_use = self.files.value
 
         def fetch_if_changed() -> grpc.ServerCertificateConfiguration | None:
@@ -32,7 +32,7 @@ class Certificates:
 def _configuration(
     paths: list[Path], cert: bytes, key: bytes, client_ca: bytes | None = None
 ) -> grpc.ServerCertificateConfiguration:
-    # gRPC would accept anything here, and then fail each handshake.
+    # Check the files with `ssl`: gRPC would accept bad ones, and then fail every handshake.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         context.load_cert_chain(paths[0], paths[1], password=_refuse_password)

@@ -11,7 +11,7 @@ _HOW_TO_BE_ADMIN = "\n# admin = true  # Would let it see and act on every tenant
 
 
 def new_token(name: str, tenants_file: Path | None, *, admin: bool) -> str:
-    """A token, and how to give it to the tenant. Raises ValueError."""
+    """Makes a token, and returns it with advice for the tenants file. Raises ValueError."""
     if not is_valid_name(name):
         raise ValueError(f"the tenant name {name!r} must be {NAME_RULE}")
     token = f"opw_{secrets.token_urlsafe(32)}"
@@ -39,6 +39,6 @@ def new_token(name: str, tenants_file: Path | None, *, admin: bool) -> str:
 def _digests_of(name: str, tenants_file: Path | None) -> list[str]:
     try:
         tenants = parse_tenants(tenants_file.read_bytes()) if tenants_file else {}
-    except (OSError, ValueError):  # It may not have been written yet.
+    except (OSError, ValueError):  # The file may not exist yet.
         return []
     return [known for known, tenant in tenants.items() if tenant.name == name]

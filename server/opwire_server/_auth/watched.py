@@ -17,10 +17,11 @@ _log = logging.getLogger("opwire.server")
 
 
 class Watched(Generic[_Parsed]):
-    """Compares content, not times: Kubernetes updates a Secret by swapping a link.
+    """The parsed content of some files, kept up to date.
 
-    It reads on a thread of its own, since a file system can take any time to answer. `value` is
-    replaced whole and never changed, so other threads use it without a lock.
+    It compares bytes and not modification times, because Kubernetes updates a Secret by swapping a
+    link. It reads on a thread of its own, since a file system can take any time to answer. `value`
+    is replaced whole and never changed, so other threads use it without a lock.
     """
 
     def __init__(self, paths: Sequence[Path], parse: Callable[..., _Parsed]) -> None:
@@ -58,7 +59,7 @@ class Watched(Generic[_Parsed]):
             self._reading_since = None
 
     def _refresh(self) -> None:
-        """A broken file is only reported, once."""
+        """Reloads changed files. A broken one is logged once, and the old value stays."""
         try:
             contents = self._read()
             if contents == self._seen:
@@ -76,7 +77,7 @@ class Watched(Generic[_Parsed]):
             _log.info("reloaded %s", self._label)
 
     def _read(self) -> list[bytes]:
-        if any(path.is_fifo() for path in self._paths):  # Opening it would wait for a writer.
+        if any(path.is_fifo() for path in self._paths):  # Opening a pipe would wait for a writer.
             raise OSError("a pipe cannot be read again")
         return [path.read_bytes() for path in self._paths]
 

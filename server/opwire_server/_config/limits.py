@@ -11,7 +11,8 @@ from opwire_kernels.devices.base import Device
 from opwire_server._config.settings import Settings
 from opwire_server._errors import StartError
 
-# What is left goes to the runtime, to fragmentation and, on a CPU, to the rest of the machine.
+# The default share of the device's memory. The rest is for the runtime, for fragmentation and, on a
+# CPU, for other programs.
 _MEMORY_SHARE = {"cuda": 0.85, "cpu": 0.7}
 _WORK = {"cuda": 10**13, "cpu": 10**12}
 _HOST_MEMORY = 256 << 20
@@ -54,6 +55,6 @@ def derive_limits(settings: Settings, device: Device[Any]) -> Limits:
         codec_memory_bytes=settings.codec_memory_limit
         or min(_CODEC_MEMORY, host.usable_memory() // 8),
         shared_memory_bytes=settings.shared_memory_limit or host.usable_memory() // 8,
-        # Each takes two descriptors, and together they must leave most to gRPC.
+        # Each region takes two file descriptors, and most descriptors must be left for gRPC.
         regions=min(_REGIONS, os.sysconf("SC_OPEN_MAX") // 8),
     )

@@ -124,7 +124,7 @@ def flag(name: str) -> str:
 
 
 def read_settings(**given: Any) -> Settings:
-    """The given values, then the environment, then the defaults. Raises ValueError."""
+    """Given values override the environment, which overrides the defaults. Raises ValueError."""
     if unknown := given.keys() - Settings.model_fields.keys():
         raise ValueError(
             f"{min(unknown)} is no setting; they are {', '.join(Settings.model_fields)}"

@@ -73,7 +73,7 @@ HostPort = Annotated[Address, PlainValidator(_parse_address)]
 
 
 def problems(error: ValidationError) -> list[tuple[tuple[str, ...], object, str]]:
-    """(where, the value, what is wrong) for each of pydantic's findings."""
+    """Lists pydantic's findings as (location, value, what is wrong)."""
     return [
         (tuple(map(str, found["loc"])), found["input"], found["msg"].removeprefix("Value error, "))
         for found in error.errors()

@@ -1,4 +1,4 @@
-"""The methods of opwire.v1.AdminService. None waits for memory, the device or the start."""
+"""The methods of opwire.v1.AdminService. None waits for memory, the device or start-up."""
 
 import collections
 import dataclasses
@@ -21,7 +21,7 @@ from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._planning import requests
 from opwire_server._scheduling.ledger import Account, History
 
-MAX_LISTED = 10_000  # Calls or tenants, so that a reply fits a message.
+MAX_LISTED = 10_000  # The most calls or tenants in a reply, so that it fits one message.
 
 _METHODS = ("ListCalls", "CancelCall", "ListTenants", "FreeTensors")
 _STOP_SECONDS = 0.25  # How long CancelCall waits to see its call end.
@@ -107,7 +107,7 @@ class AdminService:
         return freed.SerializeToString()
 
     def _calls_seen_by(self, viewer: Account) -> list[Call]:
-        """The oldest first."""
+        """The calls that this tenant may see, oldest first."""
         return [
             call
             for call in self._pipeline.calls
@@ -166,13 +166,13 @@ def _describe_call(call: Call) -> messages.CallInfo:
 
 
 def _scope(viewer: Account) -> str:
-    """It depends on the viewer alone, so what is another's looks like what does not exist."""
+    """Ends a "not found" message. It is the same whether the thing is missing or another's."""
     if viewer.tenant.admin:
         return ""
     return f", as far as {viewer.tenant.name} can see: only an admin sees other tenants"
 
 
 def _log_action(message: str, by: Call, **fields: object) -> None:
-    """As a warning, which a quiet or a crowded log still keeps."""
+    """Logs who did what. It is a warning, so that a quiet or a crowded log still keeps it."""
     actor = {"by": by.caller.tenant.name, "by_token": by.token or None, "by_peer": by.peer}
     _log.warning(message, extra={"fields": fields | actor})

@@ -1,4 +1,4 @@
-"""What every RPC of every service passes before gRPC reads its body."""
+"""Authenticates and counts every RPC on the main port, before gRPC reads its body."""
 
 import asyncio
 import collections
@@ -16,11 +16,11 @@ from opwire_server._auth.access import Access, Caller
 from opwire_server._errors import CallError, malformed
 from opwire_server._frontend import ports
 
-# Twice the calls that may bring work, so that a busy tenant can still renew its leases.
+# For each tenant. It is twice the limit on calls, so that a busy tenant can still renew its leases.
 MAX_OPEN_RPCS = 512
 # Administration is counted apart, so that it gets through when a tenant or the whole port is full.
-MAX_OPEN_ADMIN_RPCS = 16  # Of one tenant.
-SPARE_RPCS = 1024  # Beyond the port's limit: for those, and for RPCs that are being refused.
+MAX_OPEN_ADMIN_RPCS = 16  # For each tenant.
+SPARE_RPCS = 1024  # Added to the port's limit, for admin RPCs and for RPCs that are being refused.
 
 _HEALTH = "/grpc.health.v1.Health/"
 _ADMIN = f"/{ADMIN_SERVICE}/"
@@ -31,7 +31,7 @@ class _OpenRpcs:
         self._most_for_each = most_for_each
         self._most = most
         self._total = 0
-        # By tenant, or for health, which needs none, by method.
+        # By tenant. Health checks have no tenant, and are counted by method.
         self._counts: collections.Counter[str] = collections.Counter()
 
     def enter(self, caller: str, refusal: Reason) -> None:
@@ -54,7 +54,7 @@ class _OpenRpcs:
 class Gate(grpc.aio.ServerInterceptor):
     """Serves every method as if its request were a stream, which is the same on the wire.
 
-    gRPC would buffer a unary request from anyone, and wait for it for ever.
+    Otherwise gRPC would buffer a unary request from anyone, and wait for it for ever.
     """
 
     def __init__(
@@ -78,7 +78,7 @@ class Gate(grpc.aio.ServerInterceptor):
             try:
                 return await self._pass(handler_call_details.method, handler, requests, context)
             except grpc.aio.AbortError as abort:
-                # gRPC keeps it in a cycle, and through its frames the request.
+                # gRPC keeps this error in a reference cycle, and its frames hold the request.
                 frames = abort.__traceback__
                 when_rpc_ends(lambda: traceback.clear_frames(frames))
                 raise
@@ -99,7 +99,8 @@ class Gate(grpc.aio.ServerInterceptor):
 
     def _enter(self, method: str, context: Any) -> None:
         if method.startswith(_HEALTH):
-            # A balanced client takes any other failure of its watch to mean that we are down.
+            # A balanced client takes any failure of its watch but UNIMPLEMENTED to mean that the
+            # server is down.
             reason = Reason.UNKNOWN_FEATURE if method == f"{_HEALTH}Watch" else Reason.OVERLOADED
             self._open.enter(method, reason)
         else:
@@ -123,7 +124,7 @@ class Gate(grpc.aio.ServerInterceptor):
 
 
 def when_rpc_ends(callback: Callable[[], object]) -> None:
-    """That is after its handler has returned, and its client has taken the reply or gone."""
+    """Calls back once the handler has returned, and the client has taken the reply or gone."""
     task = asyncio.current_task()
     assert task is not None
     task.add_done_callback(lambda _: callback())

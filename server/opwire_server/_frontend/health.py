@@ -14,7 +14,8 @@ from opwire._wire.framing import SERVICE
 from opwire_server._config.values import Address
 from opwire_server._frontend.ports import bind
 
-# Serving while starting and draining too, unless the server is broken or its event loop is stuck.
+# This service is SERVING even during start-up and draining, unless the server is broken or its
+# event loop is stuck.
 LIVENESS = "liveness"
 
 _MAX_NAME_LENGTH = 128
@@ -22,7 +23,7 @@ _Response = health_pb2.HealthCheckResponse
 
 
 class Health:
-    """Unlike the stock asyncio servicer it ends its watches, which would hold up a shutdown."""
+    """Replaces gRPC's own asyncio servicer, whose watches never end and would delay a shutdown."""
 
     def __init__(self) -> None:
         self._statuses: dict[str, int] = {}
@@ -76,7 +77,7 @@ class Health:
 
 
 class Probes(HealthServicer):  # type: ignore[misc]
-    """Answers on threads of its own, so that neither load nor a full main port delays it."""
+    """Health on the probe port. It has its own threads, so that load cannot delay it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -116,7 +117,7 @@ class Probes(HealthServicer):  # type: ignore[misc]
             server.stop(None).wait()
 
     def Check(self, request: Any, context: Any) -> Any:  # noqa: N802 - gRPC's name
-        """Does not use the stock servicer's statuses, which follow a moment later."""
+        """Reads our own statuses, since the base class's are updated a moment later."""
         if request.service not in self._statuses:
             context.abort(grpc.StatusCode.NOT_FOUND, "unknown service")
         return _Response(status=self._status(request.service))
@@ -125,7 +126,7 @@ class Probes(HealthServicer):  # type: ignore[misc]
         return int(_Response.NOT_SERVING if self._stuck else self._statuses[service])
 
     def _follow(self) -> None:
-        """Has a thread to itself, since telling a watcher waits until the watcher has read."""
+        """Sends changes to watchers, on its own thread, since each send waits for the reader."""
         while self._server is not None:
             self._changed.wait()
             self._changed.clear()
@@ -139,5 +140,5 @@ class Probes(HealthServicer):  # type: ignore[misc]
 
 
 def _read_service(request: bytes) -> str:
-    """Anyone may watch, so a watch keeps little of what it was sent."""
+    """Returns the service's name, cut short: anyone may watch, so a watch must hold little."""
     return str(health_pb2.HealthCheckRequest.FromString(request).service[:_MAX_NAME_LENGTH])

@@ -33,7 +33,7 @@ class LocalSocket:
     async def bind(
         self, server: grpc.aio.Server, credentials: grpc.ServerCredentials | None
     ) -> None:
-        """gRPC replaces whatever socket it finds, so we look first. Raises StartError."""
+        """Raises StartError. It looks for a live server first, whose socket gRPC would replace."""
         target = f"unix:{urllib.parse.quote(os.fsencode(self._path))}"
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,7 +55,7 @@ class LocalSocket:
             ) from error
 
     async def close(self) -> None:
-        """Call it after gRPC has stopped and removed PATH. Until then no other server starts."""
+        """Call it after gRPC has stopped and removed PATH. Until then no other server can start."""
         if self._region_socket is not None:
             with contextlib.suppress(OSError):
                 self._region_path.unlink()
@@ -77,14 +77,14 @@ def _remove_if_stale(path: Path) -> None:
         except ConnectionRefusedError:
             path.unlink()
             return
-        except BlockingIOError:  # It listens, and its queue is full.
+        except BlockingIOError:  # A server is listening, but its queue is full.
             pass
     raise OSError("another server is listening there")
 
 
 @contextlib.asynccontextmanager
 async def _taking_turns(folder: Path) -> AsyncIterator[None]:
-    """Of two servers that start at once, one could remove the other's new socket as stale.
+    """Locks the folder, or two starting servers could each take the other's socket as stale.
 
     Anyone who can read the folder can hold its lock, so a start goes on without it after a while.
     """

@@ -12,7 +12,7 @@ from opwire_server._errors import cannot_listen
 # Only a backstop, since it counts idle streams too. Admission is what limits work.
 MAX_RPCS = 4096
 _OPTIONS = {
-    "grpc.so_reuseport": 0,  # Or a second server would share the port, silently.
+    "grpc.so_reuseport": 0,  # Otherwise a second server would silently share the port.
     # A fixed window bounds what gRPC buffers for a client that does not wait for its go-ahead.
     "grpc.http2.bdp_probe": 0,
     "grpc.http2.lookahead_bytes": 1 << 20,
@@ -52,6 +52,6 @@ def bind(
 
 
 def _check_free(address: Address) -> None:
-    """gRPC gives no cause, and is content with half of `localhost` when the other is taken."""
+    """Tries the port first: gRPC gives no cause, and accepts `localhost` with one address taken."""
     family = socket.AF_INET6 if address.host.startswith("[") else socket.AF_INET
     socket.create_server((address.host.strip("[]"), address.port), family=family).close()

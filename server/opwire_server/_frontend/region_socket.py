@@ -13,7 +13,8 @@ from opwire._wire.framing import REGION_GRANTED, REGION_NAME_LENGTH, REGION_TAKE
 from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._pipeline.regions import Region
 
-# Whoever connects is unknown until it has sent a name, so it gets little time and little room.
+# A connection is anonymous until it sends a region's name, so limit how long that may take, and how
+# many may wait.
 _SECONDS_TO_NAME = 5.0
 _MAX_UNNAMED = 64
 _PAUSE_AFTER_FAILURE_SECONDS = 0.1

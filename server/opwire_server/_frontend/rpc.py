@@ -23,11 +23,11 @@ from opwire_server._telemetry.logs import log_calls
 from opwire_server._telemetry.metrics import Metrics
 from opwire_server._telemetry.reports import report_of
 
-# (call, request, context) -> response. A stream's body uses the context to read and write.
+# (call, request, context) -> response. A streaming method reads and writes through the context.
 Body: TypeAlias = Callable[[Call, Any, Any], Awaitable[Any]]
 Handler: TypeAlias = Callable[[Any, Any], Awaitable[Any]]
 
-# The text travels twice, in trailers of which gRPC accepts 8 KiB.
+# An error's text travels twice in the trailers, and gRPC accepts only 8 KiB of those.
 _MAX_MESSAGE_LENGTH = 1500
 _FIRST_WRITE_SECONDS = 1.0
 _log = logging.getLogger("opwire.server")
@@ -62,7 +62,7 @@ class Rpcs:
         request: Any,
         context: Any,
     ) -> Any:
-        """Every call of every front end passes here. One that fails has its `reason` set."""
+        """Every call of every front end passes through here. A failure sets `call.reason`."""
         call.peer, call.token = caller.peer, caller.token
         try:
             self._pipeline.begin(call, caller.identify())
@@ -77,7 +77,8 @@ class Rpcs:
             raise
         except Exception as error:
             self._record_failure(call, error)
-            traceback.clear_frames(error.__traceback__)  # They may hold tensors, in a cycle.
+            # The frames may hold tensors, in a reference cycle.
+            traceback.clear_frames(error.__traceback__)
             return None
         finally:
             self._pipeline.end(call)
@@ -87,7 +88,7 @@ class Rpcs:
         return [self._gate]
 
     async def refuse(self, refusal: CallError, context: Any) -> None:
-        """Ends an RPC for a fault that belongs to no one call."""
+        """Ends an RPC with an error that belongs to no single call."""
         caller = Caller(self._access, context)
         call = Call("refused", peer=caller.peer, token=caller.token)
         with contextlib.suppress(CallError):
@@ -97,7 +98,7 @@ class Rpcs:
         await _abort(call, context)
 
     def _observe(self, call: Call) -> None:
-        """A call that succeeded is logged and counted after its reply has left, with any others.
+        """Logs and counts a call. Successful ones are batched, after their replies have left.
 
         A failed one is logged first, so that the id in its error always finds its line.
         """
@@ -127,18 +128,20 @@ class Rpcs:
 
 
 def _take_back_cancellation() -> bool:
-    """Lets the task go on, to answer. False if it was also cancelled because its client left."""
+    """Undoes `Pipeline.cancel`, so that the task can answer. False if its client has left too."""
     task = asyncio.current_task()
     return task is not None and task.uncancel() == 0
 
 
 async def write_first(write: Coroutine[Any, Any, object]) -> None:
-    """For an RPC's first write, which carries its headers and so must not be interrupted.
+    """Awaits an RPC's first write, and shields it from cancellation, as it carries the headers.
 
-    gRPC would send the headers again with the error. That fails, and leaves the client waiting.
+    If it were interrupted, gRPC would send the headers again with the error. That fails, and leaves
+    the client waiting.
     """
     task = asyncio.create_task(write)
-    task.add_done_callback(lambda done: done.cancelled() or done.exception())  # Or asyncio logs it.
+    # Marks a failure as seen, or asyncio would log it.
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
     try:
         await asyncio.shield(task)
     except asyncio.CancelledError:
@@ -166,7 +169,7 @@ def describe_failure(call: Call) -> messages.Failure:
 
 
 async def _abort(call: Call, context: Any) -> None:
-    """Always raises."""
+    """Ends the RPC with the call's error. Always raises."""
     reason, message = Reason[call.reason], describe_failure(call).message
     # A report's nodes get the room that the text leaves.
     report = report_of(call, _MAX_MESSAGE_LENGTH - len(call.error)) if call.wants_report else None

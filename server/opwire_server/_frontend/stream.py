@@ -20,7 +20,7 @@ from opwire_server._telemetry.reports import report_of
 _Result = TypeVar("_Result")
 
 _Response = messages.ExecuteStreamResponse
-_BUFFERED_BYTES = 2 * framing.CHUNK_BYTES  # A chunk in our hands, and one in gRPC's.
+_BUFFERED_BYTES = 2 * framing.CHUNK_BYTES  # One chunk in our code, and one in gRPC's buffer.
 
 
 async def execute_stream(pipeline: Pipeline, call: Call, context: Any) -> None:
@@ -30,7 +30,7 @@ async def execute_stream(pipeline: Pipeline, call: Call, context: Any) -> None:
 
 
 class _Stream(Carrier):
-    """Ends a call whose client takes over `stall_limit` seconds to move a chunk's worth."""
+    """Carries tensors in chunks. The client has `stall_limit` seconds to move each 2 MiB."""
 
     def __init__(self, context: Any, call: Call, stall_limit: float) -> None:
         self._context = context
@@ -53,7 +53,7 @@ class _Stream(Carrier):
         plan = execution.plan
         if self.data:
             execution.check_data(self.data)
-        in_header = 2 * sum(map(len, self.data))  # In the message, and as our copy.
+        in_header = 2 * sum(map(len, self.data))  # Once in the message, and once as our copy.
         return in_header + min(_BUFFERED_BYTES, plan.upload_bytes + plan.download_bytes)
 
     async def wait_for_admission(self, execution: Execution) -> None:
@@ -61,7 +61,7 @@ class _Stream(Carrier):
         expects_chunks = not self.data and execution.plan.upload_bytes > 0
         self._early_read = read = asyncio.ensure_future(self._context.read())
         admitted = asyncio.ensure_future(execution.wait_for_admission())
-        for task in (read, admitted):  # Or asyncio would log a failure that nobody awaits.
+        for task in (read, admitted):  # Mark failures as seen, or asyncio would log them.
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
         try:
             await asyncio.wait([read, admitted], return_when=asyncio.FIRST_COMPLETED)
@@ -90,7 +90,7 @@ class _Stream(Carrier):
             await self._write(_Response(report=report_of(self._call)).SerializeToString())
 
     async def _read_chunk(self) -> memoryview | None:
-        """None at the end of the stream, which is also how a killed client looks."""
+        """Returns None at the end of the stream, which is also what a killed client looks like."""
         received = await self._read()
         if received is None:
             return None

@@ -24,7 +24,7 @@ from opwire_server._planning import requests
 from opwire_server._planning.programs import Node, Program, read_program
 from opwire_server._scheduling.ledger import Memory
 
-_CACHED_PROGRAM_BYTES = 1 << 20  # Their plans take some twenty times as much.
+_CACHED_PROGRAM_BYTES = 1 << 20  # The plans of these programs take about 20 times as much.
 _STINT_SECONDS, _PAUSE_SECONDS = 0.002, 0.001
 
 
@@ -41,7 +41,8 @@ class ProgramPlan:
     specs: Mapping[str, TensorSpec]  # Of every value.
     remote_inputs: frozenset[str]
     steps: tuple[Step, ...]
-    footprint: Callable[[int], int]  # The device's.
+    # Returns the memory that the device really uses for a tensor of so many bytes.
+    footprint: Callable[[int], int]
 
     @cached_property
     def uploads(self) -> list[str]:
@@ -69,7 +70,7 @@ class ProgramPlan:
 
     @cached_property
     def peak(self) -> Memory:
-        """Remote inputs are paid for already."""
+        """The most memory that the call needs at once. Remote inputs are counted elsewhere."""
         peak = live = self.size_of(self.uploads)
         for step in self.steps:
             live += self.size_of(step.node.outputs)
@@ -85,7 +86,7 @@ class ProgramPlan:
 
     @cached_property
     def subject(self) -> str:
-        """What errors call the program."""
+        """The program's name in error messages."""
         if len(self.steps) == 1:
             return self.steps[0].node.subject
         return f"the graph of {len(self.steps)} nodes" if self.steps else "the transfer"
@@ -101,7 +102,7 @@ class ProgramPlan:
 
     @cached_property
     def response(self) -> bytes | None:
-        """A serialized ExecuteResponse without data, if every run of the program has the same."""
+        """The serialized ExecuteResponse without data, or None if it differs from run to run."""
         if self.remote_results or any(step.plan.problem.bounded_outputs for step in self.steps):
             return None
         types = [requests.write_type(self.specs[name]) for name in self.downloads]
@@ -128,15 +129,15 @@ class ProgramPlan:
 
 
 def label(nodes: int, first_operator: str) -> str:
-    """What logs and metrics call a program: one of a fixed set."""
+    """A program's name in logs and metrics. It comes from a fixed set."""
     return first_operator if nodes == 1 else "graph" if nodes else "transfer"
 
 
 class _Stints:
-    """Cuts the planning of one program into short stints on the event loop.
+    """Plans a program a few milliseconds at a time, so that it never blocks the event loop.
 
-    A pause is a real sleep, since the launcher needs the GIL too. For that reason another thread
-    would be no better: each step of another tenant's call would wait for it to give up the GIL.
+    A pause is a real sleep, because the launcher needs the GIL too. Planning on another thread
+    would not help: the launcher would have to wait for that thread's GIL at every step.
     """
 
     def __init__(self) -> None:
@@ -158,7 +159,7 @@ class Planner:
         self._plugin_threads = ThreadPoolExecutor(4, "opwire-planner")
 
     def remembered(self, program: bytes, remote_inputs: frozenset[str]) -> ProgramPlan | None:
-        """`program` is serialized as in `plan`."""
+        """Returns the cached plan, if any. `program` must be serialized as `plan` does it."""
         try:
             return self._cache[program, remote_inputs][0]
         except KeyError:
@@ -173,7 +174,7 @@ class Planner:
         return plan
 
     async def count_outputs(self, message: messages.Program) -> int:
-        """For a program of one plug-in's node, whose caller does not know how many to name."""
+        """Returns how many outputs a plug-in gives, for a program of that one node."""
         pause_if_due = _Stints().pause_if_due
         program = await read_program(message, self._engine.operators, self._limits, pause_if_due)
         plan = await self._plan_node(program.nodes[0], program.inputs, set())
@@ -251,7 +252,7 @@ def _check_output_count(node: Node, count: int) -> None:
 
 
 def _liveness(program: Program) -> tuple[Sequence[tuple[str, ...] | None], set[str]]:
-    """The values that die with each node (None if it need not run), and all that are read."""
+    """Returns the values last used by each node (None if it need not run), and all values read."""
     read = {name for name, _ in program.results}
     last_uses: list[tuple[str, ...] | None] = []
     for node in reversed(program.nodes):

@@ -23,7 +23,7 @@ from opwire_server._planning import requests
 @dataclass(frozen=True)
 class Node:
     name: str
-    subject: str  # What errors call it.
+    subject: str  # The node's name in error messages.
     operator: Operator
     inputs: tuple[str | None, ...]  # Value names, in the operator's order.
     outputs: tuple[str, ...]
@@ -56,7 +56,7 @@ async def read_program(
     for result in message.results:
         if result.name not in defined:
             raise malformed(f"the result {brief(result.name)} is no input, and no node's output")
-    # A caller knows an input by the argument that it was first passed as.
+    # Errors name an input by the argument that it is first passed as, which its caller knows.
     subjects = {declared.name: f"input {brief(declared.name)}" for declared in message.inputs}
     for node in reversed(nodes):
         for argument, value in reversed(list(zip(node.operator.inputs, node.inputs, strict=True))):
@@ -150,7 +150,7 @@ def _no_such_plugin(name: str, operators: Mapping[str, Operator]) -> str:
 
 
 def _read_inputs(node: messages.Node, operator: Operator, subject: str) -> dict[str, str]:
-    """From the operator's names for its tensors to the names of values."""
+    """Maps the operator's input names to the names of values."""
     positions = {}
     if isinstance(operator, Plugin):
         positions = {f"#{number}": name for number, name in enumerate(operator.inputs)}
@@ -174,7 +174,7 @@ def _read_parameters(node: messages.Node, operator: Operator, subject: str) -> d
     except parameters.ParameterError as error:
         raise CallError(Reason.BAD_ARGUMENT, f"{subject}: {error}") from None
     if isinstance(operator, Plugin):
-        return given  # It checks them itself.
+        return given  # A plug-in checks its own parameters.
     for name in _required_parameters(operator.check):
         if name not in given:
             raise CallError(

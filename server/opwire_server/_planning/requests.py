@@ -1,4 +1,4 @@
-"""Reads requests that nobody has vouched for."""
+"""Parses and checks requests, none of which can be trusted."""
 
 import functools
 from collections.abc import Sequence
@@ -18,9 +18,11 @@ _Request = TypeVar("_Request", bound=Message)
 
 MAX_NAME_LENGTH = 128
 _DATA_FIELD = 2
-_REMEMBERED_REQUESTS, _MAX_REMEMBERED_BYTES = 256, 4096  # The latter is for one, without its data.
+# How many parsed requests are cached, and the most bytes that one may have, without its data.
+_REMEMBERED_REQUESTS, _MAX_REMEMBERED_BYTES = 256, 4096
 _MAX_RANK = 32
-_MAX_EXTENT = 2**59  # Elements: NumPy refuses more bytes than 2**63, even in an empty array.
+# In elements. NumPy refuses a shape of over 2**63 bytes, even in an empty array.
+_MAX_EXTENT = 2**59
 
 
 def parse(kind: type[_Request], serialized: bytes) -> _Request:
@@ -39,9 +41,10 @@ def parse_with_data(kind: type[_Request], serialized: bytes) -> tuple[_Request, 
 
 
 def parse_call(serialized: bytes) -> tuple[messages.ExecuteRequest, list[memoryview], bytes | None]:
-    """The request, its data, and for a short one its serialized program, which finds its plan.
+    """Returns the request, its data, and its serialized program (None for a long request).
 
-    Repeated calls share one request, so nobody may change it.
+    The serialized program is the key to the cache of plans. Repeated calls share one request
+    object, so nobody may change it.
     """
     try:
         others, data, unscanned = framing.split(serialized, _DATA_FIELD)
@@ -83,7 +86,7 @@ def read_type(declared: messages.TensorType, subject: str) -> TensorSpec:
 
 
 def check_extent(spec: TensorSpec, subject: str) -> TensorSpec:
-    """An empty tensor passes the memory limit, however absurd its other axes are."""
+    """Refuses absurd shapes. An empty tensor takes no memory, so no other limit would."""
     if TensorSpec(tuple(max(length, 1) for length in spec.shape), spec.dtype).size > _MAX_EXTENT:
         raise CallError(
             Reason.MEMORY_LIMIT, f"{subject} has shape {brief(spec.shape)}, which no memory holds"
@@ -96,7 +99,7 @@ def write_type(spec: TensorSpec) -> messages.TensorType:
 
 
 def check_data(inputs: Sequence[tuple[str, TensorSpec]], data: Sequence[memoryview]) -> None:
-    """`inputs` are those without a handle, each with what errors call it."""
+    """Checks the length of each input's data. `inputs` has (name in errors, type) for each."""
     if len(data) != len(inputs):
         raise malformed(
             f"data has {len(data)} entries; it must have {len(inputs)}, "
@@ -111,7 +114,7 @@ def check_data(inputs: Sequence[tuple[str, TensorSpec]], data: Sequence[memoryvi
 
 
 def _known(request: _Request) -> _Request:
-    """An old server must never drop a new client's option silently."""
+    """Refuses unknown fields, so that an old server never ignores a new client's option."""
     size = request.ByteSize()
     request.DiscardUnknownFields()
     if request.ByteSize() != size:

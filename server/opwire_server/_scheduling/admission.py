@@ -10,16 +10,16 @@ from opwire_server._errors import CallError
 from opwire_server._scheduling.host_memory import HostMemory
 from opwire_server._scheduling.ledger import Account, Ledger, Memory
 
-# Until a call has waited this long, smaller ones may use memory that is too little for it.
+# A call that has waited this long has "aged". Others then overtake it only if it fits beside them.
 AGE_SECONDS = 1.0
 # A tenant that has a call running leaves this part of the memory to those that have none.
 _HEADROOM = 1 / 8
-_CALL_COST = 64 << 10  # In bytes, so that tiny calls are not free.
+_CALL_COST = 64 << 10  # Added to each call's bytes, so that tiny calls are not free.
 
 
 @dataclass(eq=False, slots=True)
 class Claim:
-    """A call's need of memory, from when it arrives until it is released."""
+    """A call's request for memory. It lasts from the call's arrival until `release`."""
 
     account: Account
     memory: Memory
@@ -38,7 +38,7 @@ class Admission:
         self._host_memory = host_memory
         self._limits = ledger.limits
         self._wait_limit = wait_limit
-        self._queue: list[Claim] = []  # By turn.
+        self._queue: list[Claim] = []  # Sorted by turn.
         self._clock = 0.0
         self._overtakers: set[Claim] = set()  # Granted ahead of a claim that had aged.
         self.last_release = 0.0
@@ -104,7 +104,8 @@ class Admission:
         blocked: Claim | None = None  # The first aged claim that waits for others' memory.
         for claim in list(self._queue):
             account = claim.account
-            if account.running >= most_running:  # Most of a long queue, so it is tested first.
+            # This holds for most of a long queue, so it is tested first.
+            if account.running >= most_running:
                 continue
             if refusal := self._ledger.refusal(account, claim.memory, claim.subject):
                 self._refuse(claim, refusal)  # Remote tensors were added while it waited.
@@ -122,7 +123,10 @@ class Admission:
                 self._grant(claim)
 
     def _fits_tenant(self, claim: Claim) -> bool:
-        """A tenant's first call always does, so that others' slow transfers cannot shut it out."""
+        """Whether the tenant may run another call.
+
+        Its first call always may, so that other tenants' slow transfers cannot shut it out.
+        """
         account, limits = claim.account, self._limits
         if not account.running:
             return True
@@ -152,11 +156,13 @@ class Admission:
         self._withdraw(claim)
         if claim.decision is not None and not claim.decision.done():
             claim.decision.set_exception(error)
-            claim.decision.exception()  # Its call may be cancelled before it looks.
+            # Marks it as seen, or asyncio logs it if the call is cancelled first.
+            claim.decision.exception()
 
     def _withdraw(self, claim: Claim) -> None:
         self._dequeue(claim)
-        claim.account.admission_clock -= claim.cost  # Or each retry would push its tenant back.
+        # Refund the cost, or each retry would push the tenant further back in the queue.
+        claim.account.admission_clock -= claim.cost
 
     def _dequeue(self, claim: Claim) -> None:
         self._queue.remove(claim)

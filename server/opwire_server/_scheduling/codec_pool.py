@@ -1,8 +1,8 @@
 """The threads that decode and encode image files, shared among tenants by weight.
 
-Each file is a piece of an errand, and says how much memory it needs before it takes it. A part of
-the budget is set aside for each thread, so small files never wait for memory. Large ones share the
-rest, and take their turns in order.
+An errand has one piece of work for each file. A piece is a generator, which yields how much memory
+it needs before it takes any. Part of the budget is set aside for each thread, so small files never
+wait for memory. Large ones share the rest, and wait for it in order.
 """
 
 import collections
@@ -30,14 +30,15 @@ class PooledErrand(Errand):
         raise_if_unwanted: Callable[[], None],
         charge: Callable[[float], None],
     ) -> None:
-        """`charge` is told each piece's use of the pool, in seconds of all its threads at once."""
+        """`charge` is told each step's CPU seconds, divided by the number of pool threads."""
         super().__init__()
         self.piece: Callable[[int], Piece] | None = piece
         self.count = count
         self.raise_if_unwanted = raise_if_unwanted
         self.charge = charge
-        self.started = self.running = 0  # Pieces.
-        # The time in which any piece ran, less the charge. It is large if threads stood idle.
+        self.started = self.running = 0  # Counts of pieces.
+        # The time in which any piece was running, minus the time charged. It is large if some
+        # threads stood idle.
         self.uncharged_seconds = 0.0
         self._busy_since = 0.0
 
@@ -59,15 +60,16 @@ class _Step:
 
     errand: PooledErrand
     piece: Piece
-    memory: int = 0  # Of the shared part.
+    memory: int = 0  # Bytes that it takes from the shared part of the budget.
 
 
 @dataclass(eq=False)
 class _Queue:
-    """One tenant's."""
+    """One tenant's errands."""
 
     errands: list[PooledErrand] = field(default_factory=list)  # The oldest first.
-    waiting: collections.deque[_Step] = field(default_factory=collections.deque)  # For memory.
+    # Steps that wait for memory.
+    waiting: collections.deque[_Step] = field(default_factory=collections.deque)
     turns: int = 0
 
 
@@ -128,7 +130,7 @@ class CodecPool:
         return True
 
     def _advance(self, step: _Step) -> int | None:
-        """Runs a piece to its end, or until it asks for more than it has, and returns that."""
+        """Runs a piece until it ends, or asks for more memory than it has. Returns the request."""
         try:
             for nbytes in step.piece:
                 if nbytes > max(step.memory, self._small):
@@ -139,7 +141,7 @@ class CodecPool:
 
     def _choose(self) -> tuple[Account, _Step] | None:
         self._end_errands()
-        memory_is_wanted = False  # By an earlier tenant, which later ones must not starve.
+        memory_is_wanted = False  # Once a tenant waits for memory, later tenants must not take any.
         for account in sorted(self._queues, key=lambda account: account.codec_clock):
             queue = self._queues[account]
             if not queue.waiting:
@@ -152,7 +154,7 @@ class CodecPool:
                 self._clock = max(self._clock, min(each.codec_clock for each in self._queues))
                 self._free -= step.memory
                 step.errand.begin_step()
-                self._changed.notify()  # There may be work for another thread behind it.
+                self._changed.notify()  # Another thread may find more work in the queues.
                 return account, step
         return None
 
@@ -169,7 +171,7 @@ class CodecPool:
         return _Step(errand, errand.piece(errand.started - 1))
 
     def _end_errands(self) -> None:
-        """Ends those that are complete, failed or unwanted, once no thread is at work on them."""
+        """Ends the errands that are complete, failed or cancelled, once no thread works on them."""
         for account, queue in list(self._queues.items()):
             for errand in list(queue.errands):
                 try:

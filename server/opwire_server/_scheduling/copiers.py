@@ -18,7 +18,7 @@ class Copiers:
 
     @property
     def progress(self) -> float | None:
-        """Stays the same for as long as one copy lasts; None while there is none."""
+        """When the oldest running copy began, or None. It stays the same if a copy hangs."""
         return min(self._busy_since.copy().values(), default=None)
 
     def submit(self, function: Callable[..., _Result], *arguments: Any) -> Future[_Result]:

@@ -20,9 +20,11 @@ class Errand:
     """What a job waits for while others have the device."""
 
     def __init__(self) -> None:
-        self.future: Future[None] = Future()  # Cancelled if it never started.
+        # A FunctionErrand replaces it with its executor's, which can be cancelled before it starts.
+        self.future: Future[None] = Future()
         self.future.set_running_or_notify_cancel()
-        self.start: Mark | None = None  # Of the time that the job's next turn is charged for.
+        # The job's next turn is charged for the time from `start` to `end`.
+        self.start: Mark | None = None
         self.end: Mark | None = None
         self._result: Any = None
         self._failure: Exception | None = None
@@ -32,7 +34,7 @@ class Errand:
         return self._failure is not None
 
     def fail(self, failure: Exception) -> None:
-        """The first failure counts."""
+        """Records a failure, unless there is one already."""
         self._failure = self._failure or failure
 
     def outcome(self) -> Any:
@@ -61,15 +63,16 @@ class FunctionErrand(Errand):
                 self.end = self._mark()
         except Exception as failure:
             self.fail(failure)
-        self._function = None  # It holds tensors, and the thread may hold this beyond the job.
+        # The function holds tensors, and the thread may keep this errand after the job has ended.
+        self._function = None
 
     def outcome(self) -> Any:
-        self._function = None  # If it never ran.
+        self._function = None  # In case the errand was cancelled before `run`.
         return super().outcome()
 
 
 class ErrandThreads:
-    """Threads are kept, because CuPy makes a cuBLAS handle for each new one."""
+    """Each tenant's threads. They are reused, since CuPy makes a cuBLAS handle for each new one."""
 
     def __init__(self) -> None:
         self._pools: weakref.WeakKeyDictionary[Account, ThreadPoolExecutor] = (

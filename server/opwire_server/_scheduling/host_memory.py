@@ -1,8 +1,8 @@
-"""The one account of the host memory that messages take: --host-memory-limit.
+"""Counts the host memory that messages take, against --host-memory-limit.
 
-A call gets such memory in two ways. It *reserves* it before bytes arrive, and may have to wait for
-that. Or it finds itself with bytes that nobody could refuse any more, a request that waits or a
-reply that is not read; those are *buffered*, and too many make the tenant's next call fail.
+A call takes such memory in two ways. It *reserves* memory before the bytes arrive, and may have to
+wait for it. Bytes that are here already, such as a waiting request or an unread reply, are
+*buffered*. If a tenant has too many of those, its next call fails.
 
 Regions of shared memory hold whole tensors and outlast their calls, so they have a limit of their
 own, --shared-memory-limit. A call that gets no region sends its tensors in messages instead.
@@ -32,7 +32,7 @@ class HostMemory:
         return Holding(self, account)
 
     def fits(self, account: Account, nbytes: int) -> bool:
-        """A tenant gets half, so that others find room."""
+        """Whether the bytes can be reserved now. A tenant gets half, so that others find room."""
         return (
             account.host_reserved + nbytes <= self.limit // 2
             and self.reserved + nbytes <= self.limit
@@ -57,7 +57,7 @@ class HostMemory:
             raise
 
     def share(self, account: Account) -> int:
-        """For buffered bytes: an equal part, with one part left for whoever comes next."""
+        """How much a tenant may have buffered: an equal part, with one left for a newcomer."""
         others = sum(
             other is not account and other.buffered > CHUNK_BYTES
             for other in self._ledger.accounts.values()
@@ -94,7 +94,8 @@ class HostMemory:
 
     def _grant_waiting(self) -> None:
         for granted, (account, nbytes) in list(self._waiting.items()):
-            # With a small limit, one message may be more than a tenant's half, or than all.
+            # With a small limit, one message may exceed a tenant's half, or even the whole limit.
+            # It is let through when nothing else is in its way.
             alone = not account.host_reserved and self.reserved <= max(0, self.limit - nbytes)
             if alone or self.fits(account, nbytes):
                 del self._waiting[granted]
@@ -103,7 +104,7 @@ class HostMemory:
 
 
 class Holding:
-    """One call's part of the account."""
+    """The host memory that one call's messages take."""
 
     def __init__(self, memory: HostMemory, account: Account) -> None:
         self.held = 0
@@ -113,7 +114,7 @@ class Holding:
         self._buffered = 0
 
     def hold(self, nbytes: int) -> None:
-        """From now on, the call's messages take this much beyond what admission has reserved."""
+        """Sets how many bytes the call's messages take, beyond what admission has reserved."""
         self.held = nbytes
         buffered = nbytes - self.prepaid if nbytes > self.prepaid else 0
         self._account.buffered += buffered - self._buffered

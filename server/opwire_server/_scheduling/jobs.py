@@ -26,26 +26,28 @@ class Job:
         deadline: float | None,
         on_device_time: OnDeviceTime,
     ) -> None:
-        """`work` queues it all. If that succeeds, `collect` follows once the device has done it.
+        """`work` queues the kernels. If it succeeds, `collect` runs once the device has run them.
 
-        `on_device_time` is told of each stretch of its work, on one of the launcher's threads.
+        `on_device_time` is told the time of each part of the work, on the launcher's, the
+        collector's or a codec's thread.
         """
         self.account = account
         self.work = work
         self.collect = collect
         self.deadline = deadline
         self.on_device_time = on_device_time
-        self.node: int | None = None  # Whose work it is queueing. None stands for copies.
+        self.node: int | None = None  # The node that it is queueing now. None stands for copies.
         self.since = time.monotonic()
         self.device_seconds = 0.0
-        self.uncharged_seconds = 0.0  # Of work on the codec pool, which is not waiting either.
+        # Time on the codec pool that counts neither as device time nor as waiting.
+        self.uncharged_seconds = 0.0
         self.cancelled = False
         self.failure: Exception | None = None
         self.loop = asyncio.get_running_loop()
         self.finished = False
         self.waiter: asyncio.Future[None] = self.loop.create_future()
-        self.greenlet: Any = None  # While it is paused.
-        self.errand: Errand | None = None  # While it waits for one.
+        self.greenlet: Any = None  # Set from its first turn until its last.
+        self.errand: Errand | None = None  # Set while it waits for an errand.
 
     @property
     def broke_device(self) -> bool:
@@ -54,13 +56,13 @@ class Job:
         return reported or isinstance(failure, DeviceFaultError)
 
     def finish(self) -> None:
-        """On the event loop."""
+        """Wakes the call that waits for this job. Call it on the event loop."""
         self.finished = True
         if not self.waiter.done():
             self.waiter.set_result(None)
 
     def fail(self, failure: Exception) -> None:
-        """Stops it at its next checkpoint. The first failure counts, or else a device fault."""
+        """Stops the job at its next checkpoint. Only a device fault replaces the first failure."""
         _drop_tensors(failure)
         self.cancelled = True
         if self.failure is None or (
@@ -86,7 +88,7 @@ def next_job(jobs: list[Job], turn: int) -> Job:
 
 
 def _drop_tensors(failure: BaseException | None) -> None:
-    """A traceback's frames would hold them after the ledger has counted them as free."""
+    """Clears a failure's frames, which would hold tensors that the ledger has counted as free."""
     while failure is not None:
         traceback.clear_frames(failure.__traceback__)
         failure = failure.__context__

@@ -31,19 +31,19 @@ from opwire_server._scheduling.errands import Errand, ErrandThreads, FunctionErr
 from opwire_server._scheduling.jobs import Checkpoint, Job, next_job
 from opwire_server._scheduling.ledger import Account
 
-# Queued work cannot be overtaken or taken back, so there is little of it: one turn that runs and
-# one behind it, and more only while together they are shorter than a slice.
+# Work that is queued on the device cannot be overtaken or taken back, so queue little: one turn
+# that runs and one behind it, and more only while together they are shorter than a slice.
 _LONG_TURNS_QUEUED, _SHORT_TURNS_QUEUED = 2, 4
-# Each turn on a GPU costs the host a wait, so a shorter one is not ended for another tenant.
+# Each turn on a GPU costs the host a wait, so a turn lasts this long even if other tenants wait.
 _LEAST_GPU_TURN_SECONDS = 0.001
 
 
 class _Queued(NamedTuple):
     job: Job
     turn: Turn
-    is_last: bool  # Of its job.
+    is_last: bool  # Whether this is its job's last turn.
     since: float
-    nodes: list[int | None]  # Whose work each part of the turn is.
+    nodes: list[int | None]  # The node that each part of the turn belongs to.
 
 
 class Launcher:
@@ -53,35 +53,37 @@ class Launcher:
         self._queues: dict[Account, list[Job]] = {}
         self._on_device: collections.deque[_Queued] = collections.deque()
         self._lock = threading.Lock()
-        # An item in one of these makes its thread look again. They cost less than a Condition.
+        # An item in one of these queues wakes its thread. They cost less than a Condition.
         self._wake_launcher: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._wake_collector: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._clock = 0.0
         self._turn_start = 0.0
         self._turn_nodes: list[int | None] = []
-        self._last_turn_end = 0.0  # On the device.
+        self._last_turn_end = 0.0  # When the device finished the latest turn.
         self._last_checkpoint: float | None = None  # None between turns.
         self._job: Job | None = None  # Whose turn it is.
         self._spare_greenlet: Any = None  # Reused, since making one is slow.
         self._stopping = self._stopped = False
         self._unfinished: set[Job] = set()
-        self._ended_jobs: collections.deque[Job] = collections.deque()  # For the event loop.
+        # The event loop has yet to finish these.
+        self._ended_jobs: collections.deque[Job] = collections.deque()
         self._loop_is_told = False
         self._errand_threads = ErrandThreads()
         self._codec_pool = codec_pool
         self._jobs_on_errands = 0
-        self._has_collector = device.kind != "cpu"  # A CPU has done a turn's work when it ends.
-        self._threads = [threading.Thread(target=self._serve, name="opwire-launcher", daemon=True)]
+        # On a CPU, a turn's work is done when the turn ends.
+        self._has_collector = device.kind != "cpu"
+        self.threads = [threading.Thread(target=self._serve, name="opwire-launcher", daemon=True)]
         if self._has_collector:
-            self._threads.append(
+            self.threads.append(
                 threading.Thread(target=self._collect, name="opwire-collector", daemon=True)
             )
-        for thread in self._threads:
+        for thread in self.threads:
             thread.start()
 
     @property
     def progress(self) -> float | None:
-        """Stays the same while either thread is held up; None while the device is idle."""
+        """A time that stays the same while either thread hangs, or None if the device is idle."""
         with self._lock:
             oldest = self._on_device[0].since if self._on_device else None
         return min(filter(None, (oldest, self._last_checkpoint)), default=None)
@@ -98,12 +100,12 @@ class Launcher:
         except asyncio.CancelledError:
             job.cancelled = True
             if (errand := job.errand) is not None:
-                errand.future.cancel()  # If it still waits for a thread.
+                errand.future.cancel()  # This works only if the errand has not started.
             while not job.finished:
                 job.waiter = job.loop.create_future()
                 with contextlib.suppress(asyncio.CancelledError):
                     await job.waiter
-            if not job.broke_device:  # That must not go unnoticed.
+            if not job.broke_device:  # A device fault is raised in place of the cancellation.
                 raise
         finally:
             self._unfinished.discard(job)
@@ -115,11 +117,11 @@ class Launcher:
                 del failure
 
     def begin_node(self, node: int | None, *, may_pause: bool = False) -> None:
-        """For the job whose turn it is: what it queues from here on is timed as this node's."""
+        """Called by the running job: what it queues from now on is timed as this node's."""
         job = self._job
         assert job is not None
         job.node = node
-        if may_pause:  # Its next turn then starts with this node, and needs no further mark.
+        if may_pause:  # If it pauses, its next turn starts with this node, and needs no new mark.
             self._checkpoint(job)
         if self._turn_nodes[-1] != node:
             assert self._device.turn is not None
@@ -127,7 +129,7 @@ class Launcher:
             self._turn_nodes.append(node)
 
     def aside(self, function: Callable[[Checkpoint], Any]) -> Any:
-        """For the job whose turn it is: runs a function that cannot pause on another thread.
+        """Called by the running job: runs a function that cannot pause on another thread.
 
         A quick one ends within this turn. For a slow one the job gives up the device, and its next
         turn is charged for the time that the function went on.
@@ -169,7 +171,7 @@ class Launcher:
             if errand.start is not None and errand.end is not None:
                 self._device.turn.errand = errand.start, errand.end
         result = errand.outcome()
-        job.raise_if_unwanted()  # In which case it may never have run.
+        job.raise_if_unwanted()  # If the job was cancelled, the errand may never have run.
         return result
 
     def give_up(self) -> None:
@@ -183,7 +185,7 @@ class Launcher:
     def close(self) -> None:
         self._stopping = True
         _wake(self._wake_launcher)
-        for thread in () if self.stuck else self._threads:
+        for thread in () if self.stuck else self.threads:
             thread.join()
         self._errand_threads.close(wait=not self.stuck)
         self._codec_pool.close(wait=not self.stuck)
@@ -209,7 +211,8 @@ class Launcher:
         self._stopped = True
         _wake(self._wake_collector)
         if self._spare_greenlet:
-            self._spare_greenlet.switch()  # With no job it ends. Suspended, it is never freed.
+            # Without a job the greenlet ends. A suspended greenlet would never be freed.
+            self._spare_greenlet.switch()
 
     def _take_turn(self) -> bool:
         while True:
@@ -237,7 +240,7 @@ class Launcher:
         if self._has_collector:
             _wake(self._wake_collector)
         if (errand := job.errand) is not None:
-            errand.start = turn.end  # One that has yet to start sets its own.
+            errand.start = turn.end  # An errand that has not started yet overwrites this.
             errand.future.add_done_callback(lambda _: self._return_from_errand(job))
         return True
 
@@ -265,7 +268,7 @@ class Launcher:
         return job
 
     def _expected_clock(self, account: Account) -> float:
-        """Its measured time, and a guess for its turns that are still on the device."""
+        """The tenant's clock, plus a guess for its turns that are still on the device."""
         turns = (queued.turn for queued in self._on_device if queued.job.account is account)
         guess = sum(turn.expected_seconds for turn in turns)
         return account.device_clock + guess / account.tenant.weight
@@ -341,15 +344,21 @@ class Launcher:
                 self._clock = max(self._clock, job.account.device_clock)
         if is_last and not self.stuck:
             self._ended_jobs.append(job)
-            if not self._loop_is_told:  # It is woken once for all that end before it looks.
+            # Wake the loop only once for all the jobs that end meanwhile.
+            if not self._loop_is_told:
                 self._loop_is_told = True
                 job.loop.call_soon_threadsafe(self._finish_jobs)
 
     def _book_parts(self, job: Job, turn: Turn, since: float, nodes: list[int | None]) -> None:
-        """A GPU tells only how long each took. It began the first as soon as it was free to."""
+        """Reports each node's time in a turn to its job.
+
+        A GPU tells only how long each part took, so the first is taken to start as soon as the turn
+        was queued and the device was free.
+        """
         start, now = max(since, self._last_turn_end), time.monotonic()
-        errand_seconds = turn.errand_seconds  # Those of the node that the turn resumed.
-        for node, seconds in zip(nodes, turn.part_seconds, strict=False):  # Short after a fault.
+        errand_seconds = turn.errand_seconds  # These belong to the turn's first node.
+        # A fault leaves fewer times.
+        for node, seconds in zip(nodes, turn.part_seconds, strict=False):
             end = min(start + seconds, now)
             job.on_device_time(node, seconds + errand_seconds, start, end)
             start, errand_seconds = end, 0.0

@@ -12,15 +12,15 @@ from opwire_server._auth.tenants import Tenant
 from opwire_server._config.limits import Limits
 from opwire_server._errors import CallError
 
-_MAX_HISTORIES = 10_000  # Certificates can bring any number of names.
+_MAX_HISTORIES = 10_000  # With mutual TLS, any number of tenant names can appear.
 
 
 @dataclass(frozen=True)
 class Memory:
-    """An amount of device memory, counted in two ways. It must fit by both."""
+    """An amount of device memory, counted in two ways. A call must fit by both counts."""
 
-    nbytes: int = 0  # In its tensors. Quotas and --memory-limit count these.
-    footprint: int = 0  # What the device gives up for them, since it rounds sizes up.
+    nbytes: int = 0  # The tensors' own bytes. Quotas and --memory-limit count these.
+    footprint: int = 0  # The memory that the device really uses for them, since it rounds sizes up.
 
     def __add__(self, other: "Memory") -> "Memory":
         return Memory(self.nbytes + other.nbytes, self.footprint + other.footprint)
@@ -34,8 +34,8 @@ class History:
     """What a tenant has done since the server started. It outlasts the tenant's accounts."""
 
     finished_calls: int = 0
-    device_seconds: float = 0.0  # Of those calls.
-    token_uses: dict[str, float] = field(default_factory=dict)  # When each last came with a call.
+    device_seconds: float = 0.0  # Counts only finished calls.
+    token_uses: dict[str, float] = field(default_factory=dict)  # When each token was last used.
 
 
 @dataclass(eq=False)
@@ -58,7 +58,7 @@ class Account:
     admission_clock: float = 0.0  # Virtual times, for fair queueing.
     device_clock: float = 0.0
     codec_clock: float = 0.0
-    turns: int = 0  # On the device.
+    turns: int = 0  # How many turns it has had on the device.
     planning: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
@@ -81,7 +81,8 @@ class Ledger:
         self._device = device
         self._reserved_footprint = 0
         self._remote_footprint = 0
-        self._page_users: collections.Counter[range] = collections.Counter()  # Remote tensors.
+        # How many remote tensors lie in each range of the device's pages.
+        self._page_users: collections.Counter[range] = collections.Counter()
 
     def account(self, tenant: Tenant) -> Account:
         if tenant.name not in self.accounts:
@@ -111,7 +112,7 @@ class Ledger:
         self._reserved_footprint -= memory.footprint
 
     def count_remote(self, account: Account, tensor: Any, change: int) -> None:
-        """`change` is 1 for a tensor that comes, and -1 for one that goes."""
+        """`change` is 1 when a remote tensor is added, and -1 when it is freed."""
         account.remote_bytes += change * tensor.nbytes
         self.remote_bytes += change * tensor.nbytes
         pages, users = self._device.pages(tensor), self._page_users
@@ -138,7 +139,7 @@ class Ledger:
         )
 
     def refusal(self, account: Account, memory: Memory, subject: str) -> CallError | None:
-        """Why a call would not fit even if it ran alone."""
+        """Returns an error if the call would not fit even with no other call running."""
         quota, limit = account.tenant.memory, self.limits.memory_bytes
         needed = memory.nbytes
         if quota is not None and memory.nbytes > quota - account.remote_bytes:

@@ -1,4 +1,4 @@
-"""The protocol's messages, in a private pool: its clients take these names in the default one."""
+"""The protocol's messages. They have a private pool, since stock clients use the default one."""
 
 import functools
 from collections.abc import Iterable
@@ -15,7 +15,8 @@ from opwire_server._errors import CallError, malformed
 from opwire_server._planning import requests
 
 SERVICE = "inference.GRPCInferenceService"
-# Protobuf decodes everything but raw tensors, on the event loop and into many times its size.
+# The limit on all but raw tensors. Protobuf decodes those bytes on the event loop, into many times
+# their size.
 MAX_DECODED_BYTES = 4 << 20
 _RAW_OUTPUT_FIELD, _RAW_INPUT_FIELD = 6, 7
 _NOT_A_REQUEST = "the request is not a message of the Open Inference Protocol"
@@ -38,7 +39,7 @@ def parse_request(method: str, serialized: bytes) -> tuple[Any, list[memoryview]
         raise CallError(
             Reason.COUNT_LIMIT, f"the request has over {framing.MAX_SCANNED_FIELDS} fields"
         )
-    if unscanned:  # Every field of every request is one that the scan reads.
+    if unscanned:  # The scan can read every field of a valid request.
         raise malformed(_NOT_A_REQUEST)
     if (size := sum(map(len, rest))) > MAX_DECODED_BYTES:
         raise CallError(

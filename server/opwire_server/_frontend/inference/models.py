@@ -1,4 +1,4 @@
-"""An operator, seen as a model."""
+"""Presents an operator as a model."""
 
 import difflib
 import functools
@@ -45,9 +45,9 @@ def output_names(operator: Operator, count: int) -> tuple[str, ...]:
 
 @functools.cache
 def metadata(operator: Operator) -> dict[str, Any]:
-    """The protocol allows a tensor one datatype and one rank, so these are a typical call's."""
+    """Describes a typical call, since the protocol allows each tensor one datatype and one rank."""
     described: dict[str, Any] = {"name": operator.name, "versions": [VERSION], "platform": PLATFORM}
-    if isinstance(operator, Plugin):  # It has no typical call, and its results follow from one.
+    if isinstance(operator, Plugin):  # A plug-in has no sample call to take types from.
         return described | {"inputs": [{"name": name} for name in operator.inputs]}
     arrays, parameters = operator.split(max(operator.probes(), key=_how_typical))
     inputs = [None if array is None else TensorSpec.of(array) for array in arrays]

@@ -1,4 +1,4 @@
-"""From a ModelInferRequest to a program of one node, and from its results to the response."""
+"""Turns a ModelInferRequest into a program of one node, and its results into a response."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ from opwire_kernels.plugins.definition import Plugin
 from opwire_server._errors import CallError, malformed
 from opwire_server._frontend.inference import models, tensors
 
-# What stock clients add for Triton's scheduler, or for HTTP. None of it changes a result.
+# Parameters that stock clients add for Triton's scheduler, or for HTTP. They change no result.
 _HINTS = {"priority", "timeout", "binary_data", "binary_data_size", "binary_data_output"}
 _HINT_PREFIX = "triton_"
 _OUTPUT_PREFIX = "output "
@@ -22,7 +22,7 @@ _TUPLES_TO_LISTS = str.maketrans("()", "[]")
 
 
 def build(operator: Operator, request: Any) -> messages.Program:
-    """With one output, until `name_outputs` knows how many there are."""
+    """Builds the program with one placeholder output, which `name_outputs` replaces."""
     _check_tensors(operator, [*request.inputs, *request.outputs])
     program = messages.Program()
     node = program.nodes.add(outputs=[_OUTPUT_PREFIX])

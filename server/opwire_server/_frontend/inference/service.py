@@ -24,7 +24,7 @@ from opwire_server._pipeline.calls import Call
 from opwire_server._pipeline.carriers import OneMessage
 from opwire_server._pipeline.pipeline import Pipeline
 
-_Fields: TypeAlias = dict[str, Any]  # Of a response.
+_Fields: TypeAlias = dict[str, Any]  # The fields of a response.
 _Method: TypeAlias = Callable[[Call, Any, Sequence[memoryview]], Awaitable[_Fields]]
 
 _MESSAGES_IN_HOST_MEMORY = 8
@@ -92,7 +92,7 @@ class InferenceService:
         seconds = self._pipeline.settings.stall_limit
         try:
             async with asyncio.timeout(seconds):
-                # Apart from the reply, or gRPC would try to send it again with an error.
+                # Send the headers first, or gRPC would try to send them again with an error.
                 await _unless_gone(write_first(context.send_initial_metadata(())))
                 with call.transferring():
                     await _unless_gone(context.write(reply))
@@ -142,7 +142,7 @@ class InferenceService:
 
 
 def _probe(method: str, field: str, state: Callable[[], bool]) -> Handler:
-    """Like gRPC's health check, it needs no token and leaves no trace. It reads no request."""
+    """A readiness or liveness check. It needs no token, reads no request, and is not logged."""
 
     async def handle(unused_iterator: Any, context: Any) -> None:
         fields: _Fields = {field: state()}
