@@ -25,7 +25,7 @@ from opwire._wire.tensors import Array
 _Reply = TypeVar("_Reply", bound=Message)
 
 _EXECUTE = f"/{SERVICE}/Execute"
-# After these refusals the server has done nothing. A call with no timeout is retried for so long.
+# After these refusals the server has done nothing. A call with no timeout retries for this long.
 _PATIENCE_SECONDS = {Reason.OVERLOADED.name: 30.0, Reason.NOT_READY.name: 180.0}
 _GRPC_OVERLOADED = "Concurrent RPC limit exceeded!"
 _FIRST_PAUSE_SECONDS = 0.05
@@ -41,11 +41,13 @@ class Attempts:
         self, timeout: float | None, *, often_cancelled: bool = False, wants_report: bool = False
     ) -> None:
         """With `often_cancelled`, each RPC costs more CPU time, and cancelling it costs less."""
-        self.held: HeldCall | None = None  # A first attempt that failed, for `execute` to report.
+        # A failed first attempt on a held stream, which `execute` picks up.
+        self.held: HeldCall | None = None
         self._start = self._attempt_start = time.monotonic()
         self._headers = headers.for_call(wants_report=wants_report)
         self._wants_report = wants_report
-        self._server_report: messages.CallReport | None = None  # Of the attempt that succeeded.
+        # The report of the attempt that succeeded.
+        self._server_report: messages.CallReport | None = None
         self._timeout = timeout and min(timeout, _LONGEST_TIMEOUT_SECONDS)
         self._pause = _FIRST_PAUSE_SECONDS
         self._spent: set[str] = set()
@@ -70,7 +72,7 @@ class Attempts:
             raise errors.Error("the call was cancelled")
 
     def once(self, remedy: str) -> bool:
-        """True the first time that a call asks for this remedy."""
+        """True only the first time for each name, so that each remedy is tried once."""
         fresh = remedy not in self._spent
         self._spent.add(remedy)
         return fresh
@@ -78,7 +80,8 @@ class Attempts:
     def pause_for_retry(self, error: errors.Error, *, outlast_restart: bool = False) -> bool:
         """Waits before the next attempt, or returns False if there should be none."""
         if error.reason:
-            self._said = copy.copy(error)  # With no traceback, which would lead back here.
+            # Keep a copy: the original's traceback would make a reference cycle.
+            self._said = copy.copy(error)
         pause = self._pause * random.uniform(0.5, 1.5)
         self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
         reason = Reason.OVERLOADED.name if str(error) == _GRPC_OVERLOADED else error.reason
@@ -97,7 +100,7 @@ class Attempts:
             return False
         now = time.monotonic()
         self._first_retry = self._first_retry or now
-        # A call may have waited long for its turn, which only a timeout holds against it.
+        # Time that a call waited before its first retry counts only if it has a timeout.
         if now + pause >= (self._start if self._timeout else self._first_retry) + patience:
             return False
         self._sleep(pause)
@@ -107,13 +110,13 @@ class Attempts:
     def note_success(
         self, response: messages.ExecuteResponse, input_bytes: int, results: list[Array]
     ) -> None:
-        if self._wants_report:  # An older server's is empty, so the bytes are counted here.
+        if self._wants_report:  # An older server's report is empty, so count the bytes here.
             self._server_report = report = response.report
             report.input_bytes = input_bytes
             report.result_bytes = sum(array.nbytes for array in results)
 
     def explain(self, error: errors.Error) -> None:
-        """Puts what a server said earlier into a last error that alone would hide the cause."""
+        """Adds the server's earlier error to a final one that would hide the real cause."""
         if error.reason or (said := self._said) is None:
             return
         if isinstance(error, errors.DeadlineExceeded):
@@ -131,7 +134,8 @@ class Attempts:
     def execute(self, stub: Stub, request: Parts, reply_bytes: int) -> bytes | memoryview:
         """One attempt at an ExecuteRequest: on a held stream if it can, or else with Execute."""
         call, self.held = self.held, None
-        if call is None and "lost" not in self._spent:  # The stream may have been the cause.
+        # After a lost attempt, avoid the stream: it may have been the cause.
+        if call is None and "lost" not in self._spent:
             call = self._try_held(stub, request, max(sum(map(len, request)), reply_bytes))
         if call is not None:
             if call.reply is not None:
@@ -214,7 +218,7 @@ class Attempts:
 
 
 class _InGrpc(InGrpc):
-    """Also lets the call be cancelled."""
+    """An InGrpc that `Attempts.cancel` can interrupt."""
 
     def __init__(self, attempts: Attempts, stub: Stub) -> None:
         super().__init__(stub)

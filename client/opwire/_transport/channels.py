@@ -19,7 +19,8 @@ from opwire._transport.endpoint import Endpoint
 from opwire._transport.lanes import SMALL_BYTES, Lane
 from opwire._wire.framing import SERVICE
 
-# On a shared connection an upload starves: its flow-control credit queues behind others' results.
+# Streamed calls are spread over this many connections. On a shared one an upload starves, because
+# its flow-control credit queues behind other calls' results.
 _MAX_CONNECTIONS = 8
 _OPTIONS = {
     # A forked child must not pick up its parent's connections.
@@ -41,19 +42,19 @@ _BALANCED_OPTIONS = {
 
 
 class Lanes:
-    """The held streams to one address. They outlast its stubs, and so remember what failed."""
+    """The held streams to one address. They outlast its stubs, so they remember past failures."""
 
     def __init__(self, stub: Callable[[], "Stub"]) -> None:
         connect = functools.partial(_hold_stream, stub)
         self.all = Lane(connect, one_at_a_time=False), Lane(connect, one_at_a_time=True)
 
     def choose(self, nbytes: int) -> Lane:
-        """For a call whose request or reply, whichever is larger, has this size."""
+        """Picks the lane by the size of the call's request or reply, whichever is larger."""
         return self.all[nbytes > SMALL_BYTES]
 
 
 class Stub:
-    """The way to one address. Its methods take and give serialized messages."""
+    """The channels to one address. Its methods take and return serialized messages."""
 
     def __init__(self, endpoint: Endpoint, replica: str | None, lanes: Lanes) -> None:
         self.lanes = lanes
@@ -67,7 +68,7 @@ class Stub:
         # A balanced channel has a connection to every replica already.
         self._max_channels = 1 if endpoint.balanced and replica is None else _MAX_CONNECTIONS
         self._lock = threading.RLock()
-        # The RPCs in flight that somebody waits for. A held stream has a function that ends it.
+        # The RPCs in flight. A held stream maps to the function that ends it, and others to None.
         self._calls: dict[object, Callable[[], None] | None] = {}
         self.retired = False
         _live_stubs.add(self)
@@ -81,7 +82,7 @@ class Stub:
             self.close()
 
     def abandon(self, call: object) -> None:
-        """Ends a blocking unary call, for which gRPC has no way but to close its channel.
+        """Ends a blocking unary call. gRPC can do that only by closing its channel.
 
         New calls get a new stub, and this one closes as soon as its other calls have ended.
         """
@@ -92,7 +93,7 @@ class Stub:
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[Any]:
-        """ExecuteStream, on the connection with the fewest others."""
+        """Yields the ExecuteStream method of the connection with the fewest streams."""
         with self._lock:
             channel = min(self._streams, key=self._streams.__getitem__)
             if self._streams[channel] and len(self._streams) < self._max_channels:
@@ -110,7 +111,7 @@ class Stub:
 
 
 class Channels:
-    """A replica is named by its own address; None is the client's address, as it was given."""
+    """A stub for each replica, by its address. None stands for the address that the user gave."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
@@ -144,9 +145,10 @@ class Channels:
         return [lane for lanes in list(self._lanes.values()) for lane in lanes.all]
 
     def reconnect(self, replica: str | None) -> None:
-        """A channel that failed waits before it tries again: up to two minutes for a DNS lookup.
+        """Drops a stub, so that the next call makes a new channel.
 
-        A new one finds a restarted server at once, and picks only replicas that answer now.
+        A channel that failed waits before it tries again: up to two minutes for a DNS lookup. A new
+        one finds a restarted server at once, and picks only replicas that answer now.
         """
         with self._lock:
             self._stubs.pop(replica, None)  # gRPC closes it after its last call.
@@ -217,7 +219,7 @@ def _open(endpoint: Endpoint, replica: str | None) -> grpc.Channel:
 
 
 def _cooperate_with_gevent() -> None:
-    """Otherwise a greenlet that waits in gRPC stops all others, the one that uploads included."""
+    """Without this, a greenlet that waits in gRPC blocks all others, even the one that uploads."""
     monkey = sys.modules.get("gevent.monkey")
     if monkey is not None and monkey.is_module_patched("threading"):
         importlib.import_module("grpc.experimental.gevent").init_gevent()

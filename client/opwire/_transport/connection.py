@@ -57,7 +57,8 @@ class Connection:
         self.endpoint = endpoint
         self.closed = False
         self._links: dict[int, _Link] = {}  # By process id: a forked child connects anew.
-        self._reached = False  # Whether a server ever answered, which proves the name and TLS.
+        # Whether a server ever answered, which shows that the name and TLS are right.
+        self._reached = False
 
     def __reduce__(self) -> tuple[type[Self], tuple[Endpoint]]:
         return type(self), (self.endpoint,)
@@ -116,14 +117,14 @@ class Connection:
     async def run_quickly(
         self, attempts: Attempts, request: Request, new_remote: NewRemote
     ) -> list[Any] | None:
-        """Like `run`, for a small call and with no thread. After None, `run` must follow."""
+        """`run` for a small call, with no thread. If it returns None, `run` must follow."""
         quick = self._quick_call(attempts, request, SMALL_BYTES)
         results = await quick.run_async(new_remote) if quick else None
         self._reached |= results is not None
         return results
 
     def _quick_call(self, attempts: Attempts, request: Request, limit: int) -> QuickCall | None:
-        """None unless it moves at most `limit` bytes each way, and needs no new lease or region."""
+        """A QuickCall, if the call moves at most `limit` bytes and needs no new lease or region."""
         returned = request.result_size.nbytes
         if returned is None or (nbytes := max(request.input_bytes, returned)) > limit:
             return None
@@ -190,7 +191,8 @@ class Connection:
                     _explain_routing(error, replica)
                 if request.leases and error.reason == Reason.NOT_READY.name:
                     leases.leave(replica)
-                    raise  # Its tensors end with the process, so there is nothing to wait for.
+                    # The replica is stopping and its tensors go with it, so a retry cannot help.
+                    raise
                 if lease and error.reason == Reason.UNKNOWN_LEASE.name:
                     leases.forget(lease)
                     if attempts.once(f"new lease on {replica}"):
@@ -212,7 +214,7 @@ class Connection:
             leases.leave(replica)
             if not error.reason:
                 channels.reconnect(replica)
-        # Waiting mends neither a name nor TLS that never worked, and brings no remote tensor back.
+        # Waiting cannot fix a name or TLS that never worked, nor bring a remote tensor back.
         may_return = error._unsent is not None and (
             self._reached or error._unsent is not Unsent.NO_CONNECTION
         )

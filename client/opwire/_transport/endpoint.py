@@ -74,10 +74,10 @@ class Endpoint:
             )
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
-        """What came from the environment is read again by the process that loads it."""
+        """Pickles the arguments only. The process that loads it reads its own environment."""
         _, token, tls = self._arguments
         has_secret = token or (isinstance(tls, TLS) and _is_content(tls.key))
-        # The pickle for a process that is being started goes down a pipe, and nowhere else.
+        # Spawning a process is safe: that pickle goes down a pipe, and nowhere else.
         if has_secret and multiprocessing.context.get_spawning_popen() is None:
             raise TypeError(
                 "a pickle of this client would give away its token or private key. Give them in "
@@ -94,7 +94,7 @@ def is_loopback(host: str) -> bool:
 
 
 def _socket_path(address: object) -> Path | None:
-    """The path in `unix:PATH` or `unix:///PATH`, absolute if that fits, to outlast a `chdir`."""
+    """The path in `unix:PATH` or `unix:///PATH`. Absolute if that fits, to survive a `chdir`."""
     if not (isinstance(address, str) and address.strip().startswith("unix:")):
         return None
     text = address.strip().removeprefix("unix:").removeprefix("//")
@@ -129,7 +129,7 @@ def _parse_address(address: object) -> tuple[str, list[str]]:
 
 
 def _check_hosts(address: object, scheme: str, hosts: list[str]) -> None:
-    """gRPC would take any of these, and then fail each call without naming the cause."""
+    """Refuses hosts that gRPC would accept, and then fail on without naming the cause."""
     if scheme.startswith("dns:") and len(hosts) > 1:
         raise InvalidArgument(f"address is {address!r}; dns: takes one name, and ipv4: a list")
     if kind := _LISTED_ADDRESSES.get(scheme):
@@ -177,7 +177,7 @@ def _tls_from_environment(enabled: bool | None) -> TLS | None:
 
 
 def _read_pems(tls: TLS, names: dict[str, str]) -> tuple[bytes | None, ...]:
-    """In gRPC's order. `names` has what a message calls each."""
+    """Reads the CA, key and certificate, in gRPC's order. `names` has their names in errors."""
     return tuple(_read_pem(names[part], getattr(tls, part)) for part in ("ca", "key", "cert"))
 
 

@@ -21,7 +21,7 @@ Outcome = tuple[messages.ExecuteResponse, list[Array]]
 
 
 class CallbackError(Exception):
-    """Carries what `progress` raised, so that nothing on its way takes it for the call's own."""
+    """Wraps what `progress` raised, so that the retry code does not take it for its own error."""
 
     def __init__(self, raised: BaseException) -> None:
         self.raised = [raised]  # The receiver takes it out, which leaves no cycle.
@@ -52,7 +52,7 @@ def pack(request: Request) -> framing.Parts:
 
 
 def read_reply(reply: bytes | memoryview) -> Outcome:
-    payloads: Sequence[Any]  # Of bytes, or of views.
+    payloads: Sequence[Any]  # Each is bytes or a memoryview.
     if len(reply) > _SMALL_REPLY_BYTES:
         response, payloads = framing.unpack(messages.ExecuteResponse, reply)
     else:
@@ -118,7 +118,8 @@ class _Upload:
 
     def __init__(self, request: Request) -> None:
         self.meter = Meter(None, 0)
-        self.failures: list[Exception] = []  # gRPC would log one, and report "unknown".
+        # Errors are kept here, since gRPC would log them and report only "unknown".
+        self.failures: list[Exception] = []
         self._cancel: Callable[[], object] = lambda: None
         self._request = request
         self._decided = threading.Event()
@@ -157,7 +158,7 @@ def _next_part(replies: Iterator[bytes], part: str) -> messages.ExecuteStreamRes
 
 
 def _chunks(replies: Iterator[bytes], report: messages.CallReport) -> Iterator[memoryview]:
-    """Fills in `report`, if one follows them."""
+    """Yields the chunks of the results, and fills in `report` if one follows them."""
     for reply in replies:
         message, chunks = framing.unpack(messages.ExecuteStreamResponse, reply)
         if message.HasField("report"):

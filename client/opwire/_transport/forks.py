@@ -8,16 +8,17 @@ import os
 import time
 from collections.abc import Callable, Sized
 
-_LONGEST_WAIT_SECONDS = 30.0  # Also what ends the wait of a fork from inside a call.
+# This also ends the wait of a fork from inside a call, which would wait for itself.
+_LONGEST_WAIT_SECONDS = 30.0
 _POLL_SECONDS = 0.002
 
-# Each side lists itself and then looks at the other's list, so they need no lock.
+# A call or a fork first lists itself, and then checks the other list, so they need no lock.
 _calls: dict[object, Callable[[], None] | None] = {}
 _forks: list[None] = []
 
 
 def enter(call: object, wind_down: Callable[[], None] | None = None) -> None:
-    """`wind_down` is for a held stream, which would not end by itself."""
+    """Registers a call, once no fork is under way. A fork calls `wind_down` to end a stream."""
     _calls[call] = wind_down
     while _forks:
         leave(call)

@@ -1,7 +1,8 @@
 """What a call says beside its request: that it wants a report, and which trace it is part of.
 
 A server refuses a request with a field that it does not know, but ignores metadata. So these travel
-as an RPC's metadata, and as fields only on a held stream, which no such server has.
+as an RPC's metadata. Only on a held stream are they fields, since every server that has held
+streams knows them.
 """
 
 import sys
@@ -13,7 +14,7 @@ from opwire._wire.framing import MAX_TRACE_HEADER_LENGTH, REPORT_HEADER
 
 class Headers(NamedTuple):
     metadata: tuple[tuple[str, str], ...]
-    held_fields: bytes  # Of a NumberedRequest.
+    held_fields: bytes  # The same, as serialized fields of a NumberedRequest.
 
 
 _NONE = Headers((), b"")

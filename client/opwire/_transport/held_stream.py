@@ -28,7 +28,7 @@ _WELCOME_SECONDS = 2.0
 
 
 class HeldCall:
-    """Once `done`, it has a reply or an error. With neither, it must be made with Execute."""
+    """One call on a held stream. If it is `done` with no reply or error, it must use Execute."""
 
     __slots__ = (
         "cancelled",
@@ -54,14 +54,14 @@ class HeldCall:
         *,
         urgent: bool,
     ) -> None:
-        """`wake` is called once, on any thread. An `urgent` call passes those that are queued."""
+        """`wake` is called once, on any thread. An `urgent` call goes to the front of the queue."""
         self.request = request
         self.headers = headers  # Further fields of its NumberedRequest.
         self.deadline = deadline
         self.wake = wake
         self.urgent = urgent
         self.stream: HeldStream | None = None
-        self.number = 0  # Until it is sent.
+        self.number = 0  # It gets a number when it is sent.
         self.cancelled = self.done = self.may_have_run = False
         self.reply: memoryview | None = None
         self.error: errors.Error | None = None
@@ -76,7 +76,7 @@ class HeldCall:
             stream.cancel(self)
 
     def take_error(self) -> errors.Error | None:
-        """Once raised, it leads to frames that hold this call: a cycle, if the call kept it."""
+        """Returns the error and forgets it. Once raised, its traceback would make a cycle."""
         error, self.error = self.error, None
         return error
 
@@ -99,17 +99,19 @@ class Owner(Protocol):
 class HeldStream:
     def __init__(self, owner: Owner) -> None:
         self.accepting = True
-        self.replica = ""  # Until the welcome.
+        self.replica = ""  # Empty until the server's welcome arrives.
         self.sent: dict[int, HeldCall] = {}  # Those with no reply yet, by number.
-        self.threads: set[int] = set()  # Those that it cannot do without.
+        self.threads: set[int] = set()  # The threads that run this stream.
         self._owner = owner
         self._queued: collections.deque[HeldCall] = collections.deque()
         self._to_cancel: collections.deque[HeldCall] = collections.deque()
         self._news: queue.SimpleQueue[None] = queue.SimpleQueue()  # Wakes the writing thread.
         self._numbers = itertools.count(1)
         self._max_calls = 0
-        self._window = 0.0  # Below `_max_calls` while the tenant's other clients fill the server.
-        self._lock = threading.RLock()  # Keeps the writing thread from `sent` once it has ended.
+        # How many calls may be in flight. It shrinks while the server says that it is overloaded.
+        self._window = 0.0
+        # Stops the writing thread from adding to `sent` after the stream has ended.
+        self._lock = threading.RLock()
         self._ended = False
         self._rpc: Any = None
         self._aborted = False
@@ -119,7 +121,8 @@ class HeldStream:
         call.stream = self
         (self._queued.appendleft if call.urgent else self._queued.append)(call)
         if not self.accepting:
-            with contextlib.suppress(ValueError):  # Then another thread has taken care of it.
+            # If it is gone, another thread has taken it over.
+            with contextlib.suppress(ValueError):
                 self._queued.remove(call)
                 return False
         self.wake()
@@ -157,14 +160,15 @@ class HeldStream:
             with self._owner.connect(self._requests(), self._on_message, self) as self._rpc:
                 try:
                     for _ in () if self._aborted else self._rpc:
-                        pass  # Asks for the next message. `_on_message` has had this one.
+                        # Iterating asks for the next message. `_on_message` has handled this one.
+                        pass
                 finally:
                     self._rpc.cancel()  # Does nothing if it has ended.
         except Exception as error:
             failure = error
         finally:
             self._end(failure)
-            failure = self._rpc = None  # Both lead back to this frame.
+            failure = self._rpc = None  # Both refer to this frame, which would make a cycle.
 
     def _end(self, failure: Exception | None) -> None:
         expected = not self.accepting and bool(self.replica) and not self.sent
@@ -174,7 +178,7 @@ class HeldStream:
             unanswered, self.sent = list(self.sent.values()), {}
         self.wake()
         error = failure if isinstance(failure, errors.Error) else None
-        # The connection was lost or never made. Otherwise something on it dislikes streams.
+        # If the server was reachable, then it or a proxy refuses held streams, so rest for long.
         unreachable = isinstance(error, errors.Unavailable) and not error._by_proxy
         bad_token = error is not None and error.reason == Reason.BAD_CREDENTIALS.name
         if not expected:
@@ -258,18 +262,21 @@ class HeldStream:
         return parts
 
     def _on_message(self, message: bytes) -> bool:
-        """gRPC's deserializer, which it calls one thread earlier than `run` sees the message."""
+        """Handles replies. It is gRPC's deserializer, which runs one thread switch before `run`."""
         for tag, value in batches.fields(memoryview(message)):
             if tag == batches.ENTRY:
                 self._on_reply(dict(batches.fields(value)))
             elif tag == batches.WELCOME:
                 self._on_welcome(messages.Welcome.FromString(bytes(value)))
             elif tag == batches.CLOSING and value:
-                if next(self._numbers) == 1 and self._queued:  # Or its calls might never be sent.
+                # If it closes before sending anything, rest, or its calls might pass from stream to
+                # stream for ever.
+                if next(self._numbers) == 1 and self._queued:
                     self._owner.rest(briefly=True)
                 self.wind_down()
         if not self.accepting:
-            self._owner.wake_streams()  # Its successor may be waiting for the room that it took.
+            # The stream that replaces it may be waiting for room in the window.
+            self._owner.wake_streams()
         elif self._queued:
             self.wake()
         return True

@@ -1,7 +1,7 @@
-"""The held streams to one address: one for each replica behind it.
+"""Lanes. A lane is a set of held streams to one address: one for each replica behind it.
 
-Whatever balances the address, gRPC or a proxy, chooses a replica for a whole stream. So a lane that
-is in use now and then opens one more stream, and keeps it if it leads to a new replica.
+A load balancer, whether gRPC's or a proxy, chooses a replica for a whole stream. So a lane in use
+now and then opens an extra stream, a *scout*, and keeps it if it leads to a new replica.
 """
 
 import _thread
@@ -23,23 +23,24 @@ Connect: TypeAlias = Callable[
     contextlib.AbstractContextManager[Any],
 ]
 
-# A call with more than this, in either direction, would hold up the calls behind it. So it has a
-# lane of its own, and uses Execute while another such call is in flight.
+# A call larger than this, in either direction, would hold up the calls behind it. So such calls
+# have a lane of their own, and use Execute while that lane is busy.
 SMALL_BYTES = 256 << 10
 
 _SEARCH_SECONDS = 2.0  # Between searches for new replicas.
-# How long calls use Execute after a stream has failed: for want of a server, or for another reason.
+# After a stream fails, its lane *rests*: calls use Execute for a while. The rest is brief if the
+# server was unreachable, and long if streams seem not to work there.
 _BRIEF_REST_SECONDS, _LONG_REST_SECONDS = 1.0, 60.0
 _EXIT_SECONDS = 1.0
 
 
 class Lane:
-    """Takes no lock, for the reason that held_stream.py gives."""
+    """Spreads calls over its streams. It takes no lock, for the reason given in held_stream.py."""
 
     def __init__(self, connect: Connect, *, one_at_a_time: bool) -> None:
         self._one_at_a_time = one_at_a_time
         self._connect: Connect | None = connect  # None once closed.
-        self._streams: set[HeldStream] = set()  # All whose threads run.
+        self._streams: set[HeldStream] = set()  # Every stream whose thread still runs.
         self._in_use: list[HeldStream] = []
         self._turns = itertools.count()
         self._scout: HeldStream | None = None  # Looks for a new replica, and has no calls yet.
@@ -99,7 +100,7 @@ class Lane:
         stream.run()
 
     def _search(self, now: float) -> None:
-        """Replicas take turns, so a search ends after as many known ones as there are."""
+        """Opens a scout. A search ends after meeting as many known replicas as there are."""
         if now > self._next_search:
             self._next_search = now + _SEARCH_SECONDS
             self._scouts_left = len(self._in_use)
@@ -108,7 +109,7 @@ class Lane:
             self._scouts_left -= 1
             self._scout = self._open()
 
-    # The rest is for the streams.
+    # The methods below are called by the streams.
 
     def connect(
         self, requests: Iterator[bytes], on_message: Callable[[bytes], object], stream: HeldStream
@@ -140,7 +141,7 @@ class Lane:
         self.wake_streams()
 
     def rest(self, *, briefly: bool) -> None:
-        """All of the lane rests, since a replica without a stream would otherwise get no calls."""
+        """Sends all calls to Execute for a while, or a replica with no stream would get none."""
         seconds = _BRIEF_REST_SECONDS if briefly else _LONG_REST_SECONDS
         self._rest_until = max(self._rest_until, time.monotonic() + seconds)
 

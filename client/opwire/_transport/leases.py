@@ -76,7 +76,7 @@ class Leases:
         return home.replica if (home := self._home) else None
 
     def at_hand(self, replica: str | None, *, at_home: bool) -> Lease | None:
-        """What `home` or `on` would return, if that needs no call to a server."""
+        """Returns what `home` or `on` would, or None if that needs a call to a server."""
         return self._home if at_home else self._leases.get(replica)
 
     def home(self, attempts: Attempts) -> Lease:
@@ -93,7 +93,7 @@ class Leases:
             return self._leases.get(replica) or self._acquire(attempts, replica)
 
     def leave(self, replica: str | None) -> None:
-        """Chooses anew where tensors go, if they went to this replica, which is in trouble."""
+        """Stops sending new tensors to this replica, which is in trouble."""
         if self.home_replica == replica:
             self._home = None
 
@@ -133,7 +133,7 @@ class Leases:
             replica = granted.address
         lease = Lease(granted, replica, self._wake)
         held = self._leases.setdefault(replica, lease)
-        if held is not lease:  # If the older one has ended, its first use will tell.
+        if held is not lease:  # Keep the older lease. If it has ended, its next use will say so.
             self._release(lease)
         if self._thread is None:
             self._thread = threading.Thread(target=self._keep, name="opwire-leases", daemon=True)
@@ -143,7 +143,7 @@ class Leases:
         return held
 
     def _release(self, lease: Lease) -> None:
-        with contextlib.suppress(Error):  # It will then run out by itself.
+        with contextlib.suppress(Error):  # On failure, the lease expires by itself.
             Attempts(_REQUEST_SECONDS).ask(
                 self._stub(lease.replica),
                 "ReleaseLease",
@@ -160,7 +160,7 @@ class Leases:
         self.close()
 
     def _sleep(self) -> bool:
-        """Until a lease is due or something changes. Returns False once closed."""
+        """Sleeps until a lease is due or something changes. Returns False once closed."""
         due = min((lease.due for lease in list(self._leases.values())), default=None)
         try:
             return self._wake.get(timeout=None if due is None else max(0, due - time.monotonic()))
@@ -187,7 +187,8 @@ class Leases:
             overdue = time.monotonic() - lease.renewed > 2 * lease.seconds
             if isinstance(error, NotFound) or (isinstance(error, Unavailable) and overdue):
                 self.forget(lease)
-                self._disconnect(lease.replica)  # Or its channel would go on dialling.
+                # Otherwise its channel would keep trying to connect.
+                self._disconnect(lease.replica)
             return False
         lease.renewed = time.monotonic()
         return True
@@ -204,7 +205,7 @@ def _end_leases() -> None:
 
 @contextlib.contextmanager
 def _locked(lock: Any, attempts: Attempts) -> Iterator[None]:
-    """Whoever holds the lock may have a longer timeout than this call, or none."""
+    """Takes a lock within the call's timeout, since its holder may have a longer one, or none."""
     remaining = attempts.remaining
     if not lock.acquire(timeout=-1 if remaining is None else remaining):
         raise DeadlineExceeded("the server did not answer about a lease within the call's timeout")

@@ -1,7 +1,7 @@
 """The first attempt at a call that fits a held stream, made on the caller's own thread.
 
-Most calls need no other. After a failure the ordinary path takes over, and finds this attempt's
-outcome in `Attempts.held`, so the rules for retries are written only there.
+Most calls need no second attempt. After a failure the ordinary path takes over, and finds this
+attempt's outcome in `Attempts.held`, so the rules for retries are written only there.
 """
 
 import asyncio
@@ -42,7 +42,7 @@ def conclude(
 
 
 class QuickCall:
-    """Both ways to run it return the results, or None if the ordinary path must go on."""
+    """`run` and `run_async` return the results, or None if the ordinary path must take over."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class QuickCall:
         reason = call.error.reason if call.error else ""
         if not reason:
             self._give_up(call)
-        # By now the ordinary path may have a newer lease, which that error says nothing about.
+        # Do not pass on UNKNOWN_LEASE: the ordinary path may have a newer lease by now.
         if reason != Reason.UNKNOWN_LEASE.name:
             self._attempts.held = call
         return None

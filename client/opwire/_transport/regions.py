@@ -27,7 +27,7 @@ _PAUSE_WHEN_IMPOSSIBLE_SECONDS = 60.0
 
 
 class Region:
-    """The server keeps it until this connection closes, or it has long been unused."""
+    """A mapped region. The server keeps it until this connection closes, or it is long unused."""
 
     def __init__(self, path: Path, name: str, size: int, timeout: float) -> None:
         """Raises OSError if the region's descriptor does not arrive."""
@@ -58,7 +58,7 @@ class Region:
 
     @property
     def was_erased(self) -> bool:
-        """The server says so before it erases a region. One that merely exits leaves it alone."""
+        """Whether the server has taken the region back. A server that exits erases nothing."""
         return self._last_word() == framing.REGION_TAKEN_BACK
 
     def close(self) -> None:
@@ -75,7 +75,7 @@ class Region:
 
 
 class Regions:
-    """Those of one client in one process. Each call in flight has one to itself.
+    """The regions of one client in one process. Each call in flight has one to itself.
 
     Whoever gets a region must `put_back` or close it. There is no lock, which Ctrl-C could leave
     held: a region belongs to the thread that removes it from the list.
@@ -86,14 +86,14 @@ class Regions:
         self._idle: list[Region] = []  # The last used comes last.
         self._closed = False
         self._ask_again_at = 0.0
-        self._refused_size = 0  # Until then, no region of this size or more is asked for.
+        self._refused_size = 0  # Until that time, no region of this size or more is asked for.
 
     @property
     def are_offered(self) -> bool:
         return self._may_ask_for(0) and self._region_socket() is not None
 
     def take_idle(self, needed: int) -> Region | None:
-        """Prefers the last used, so that those which are no longer needed expire."""
+        """Takes the most recently used region that fits, so that spare ones can expire."""
         most = max(needed, _SMALLEST_BYTES) * _MOST_WASTE
         for region in self._idle[::-1]:
             if needed <= region.size <= most and self._remove(region):
@@ -103,7 +103,7 @@ class Regions:
         return None
 
     def open(self, attempts: Attempts, stub: Stub, needed: int) -> Region | None:
-        """None if the call must do without."""
+        """Opens a new region, or returns None if the call must do without."""
         size = _round_up(needed)
         if not self._may_ask_for(size) or (path := self._region_socket()) is None:
             return None
@@ -144,7 +144,7 @@ class Regions:
         self._ask_again_at, self._refused_size = time.monotonic() + seconds, size
 
     def _region_socket(self) -> Path | None:
-        """None behind a forwarded socket, or for a server that has no shared memory."""
+        """The region socket's path. None behind a forwarded socket, or if the server has none."""
         if sys.platform != "linux":
             return None
         try:
@@ -158,7 +158,7 @@ class Regions:
 
 
 def _round_up(needed: int) -> int:
-    """To one of four sizes in each doubling, so that similar calls share a region."""
+    """Rounds up to one of four sizes per doubling, so that similar calls can share a region."""
     needed = max(needed, _SMALLEST_BYTES)
     step = 1 << (needed.bit_length() - 3)
     return -(-needed // step) * step
@@ -177,7 +177,7 @@ def _open(attempts: Attempts, stub: Stub, path: Path, size: int) -> Region:
 
 
 def _receive_descriptor(connection: socket.socket) -> int:
-    """Python's own `recv_fds` drops the flag that keeps a descriptor from child programs."""
+    """Receives one descriptor. Python's `recv_fds` would drop the close-on-exec flag."""
     assert sys.platform == "linux"
     descriptors = array.array("i")
     room = socket.CMSG_LEN(descriptors.itemsize)

@@ -14,9 +14,9 @@ Progress: TypeAlias = Callable[[int, int], object]
 
 @dataclasses.dataclass
 class ResultSize:
-    """Of the results that travel back. Calls that repeat a program share one of these."""
+    """The size of the results that travel back. Calls that repeat a program share one of these."""
 
-    nbytes: int | None  # None until a server has said, if the client cannot work it out.
+    nbytes: int | None  # None if the client cannot predict it, until a server has said.
 
 
 class Request:
@@ -28,18 +28,18 @@ class Request:
     def __init__(self) -> None:
         self.arrays: list[Array] = []
         self.input_bytes = 0
-        self.leases: list[Lease] = []  # Of the remote tensors among its inputs.
+        self.leases: list[Lease] = []  # The leases of its remote inputs.
         self.keeps = False  # Whether a result is to become a remote tensor.
         # A SharedCall that a quick call began, and that the next attempt takes over.
         self.begun: object = None
 
     @property
     def message(self) -> messages.ExecuteRequest:
-        """A copy."""
+        """Parses a new copy of the request."""
         return messages.ExecuteRequest.FromString(self.serialized)
 
     def keep_under(self, lease: Lease) -> str:
-        """Readies it for a new attempt, and returns the attempt's request id."""
+        """Puts the lease and a new request id into the request, and returns that id."""
         message = self.message
         message.lease, message.request_id = lease.id, secrets.token_hex(16)
         self.serialized = message.SerializeToString()

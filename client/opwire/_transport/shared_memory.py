@@ -17,8 +17,9 @@ from opwire._wire.framing import CHUNK_BYTES, REGION_ALIGNMENT, Parts
 from opwire._wire.status import Reason
 from opwire._wire.tensors import Array
 
-_LEAST_BYTES = 128 << 10  # Of inputs and results together. Fewer go as quickly in the messages.
-_MOST_BYTES = 1 << 50  # More is a mistake, which the server will name.
+# A call with fewer bytes of inputs and results is as quick without a region.
+_LEAST_BYTES = 128 << 10
+_MOST_BYTES = 1 << 50  # A larger call is a mistake, which the server will explain.
 
 
 def room_for(request: Request) -> int:
@@ -49,14 +50,15 @@ def run(
         call.fail(failure)
         reason = failure.reason if isinstance(failure, Error) else ""
         if reason == Reason.RESULT_NEEDS_STREAM.name:
-            request.result_size.nbytes = None  # Our own count was wrong. The stream will say.
+            # Our prediction was wrong. The stream will give the size.
+            request.result_size.nbytes = None
         elif reason != Reason.UNKNOWN_REGION.name:
             raise
     return None
 
 
 class SharedCall:
-    """Has its region until `read_reply` has succeeded, or until `fail`."""
+    """One call through a region, which it owns until `read_reply` succeeds or `fail` is called."""
 
     def __init__(
         self, regions: Regions, region: Region, attempts: Attempts, progress: Progress | None
@@ -70,7 +72,7 @@ class SharedCall:
         self._placement = b""  # Serialized, once the inputs are in the region.
 
     def pack(self, request: Request) -> Parts:
-        """Serialized messages that are joined read as one, with the fields of both."""
+        """Writes the inputs once, and returns two serialized messages, which are read as one."""
         self._placement = self._placement or self._write_inputs(request)
         return [request.serialized, self._placement]
 

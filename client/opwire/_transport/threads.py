@@ -1,9 +1,8 @@
 """The threads on which calls run when their caller's own thread will not do.
 
-The main thread will not, because Ctrl-C can raise there between any two steps. Inside gRPC that
-leaves a lock held, and later calls hang. So the main thread only hands work over and waits, with
-steps that are each built into Python and cannot be cut in half. An event loop's thread will not
-do either, because it must not block.
+Ctrl-C can raise on the main thread between any two steps. Inside gRPC that leaves a lock held, and
+later calls hang. So the main thread only hands work over and waits, using built-in steps that
+cannot be cut in half. An event loop's thread hands work over too, because it must not block.
 """
 
 import _thread
@@ -23,8 +22,9 @@ from typing import Any, Generic, TypeVar
 
 _Result = TypeVar("_Result")
 
-_MAX_AWAITED_CALLS = 128  # Of those that need a thread. Further ones wait their turn.
-# A signal that the system gives to another thread does not end the main thread's wait.
+# The most async calls that run on threads at once. Further ones wait their turn.
+_MAX_AWAITED_CALLS = 128
+# The main thread waits in steps, since a signal delivered to another thread would not wake it.
 SIGNAL_CHECK_SECONDS = 0.2
 
 
@@ -44,7 +44,7 @@ class _Job(Generic[_Result]):
         del self._work, self  # A failure's traceback has this frame, and must not lead back here.
 
     def outcome(self) -> _Result:
-        """Gives it away, so that the job keeps no remote tensor alive."""
+        """Returns or raises the outcome and forgets it, so the job keeps no remote tensor alive."""
         if self._failure is None:
             result: _Result = vars(self).pop("_result")
             return result
@@ -55,7 +55,7 @@ class _Job(Generic[_Result]):
 
 
 class _Pool:
-    """Unlike a ThreadPoolExecutor, it still takes work after the main thread has ended."""
+    """A thread pool. Unlike ThreadPoolExecutor, it still works after the main thread has ended."""
 
     def __init__(self, max_threads: float) -> None:
         self._max_threads = max_threads
@@ -92,7 +92,7 @@ class _Pool:
 
 @functools.cache
 def _pool(process: int, limited: bool) -> _Pool:
-    """By process, since a forked child has none of its parent's threads."""
+    """One pool for each process id, since a forked child has none of its parent's threads."""
     return _Pool(_MAX_AWAITED_CALLS if limited else math.inf)
 
 
@@ -103,7 +103,7 @@ def in_background(work: Callable[[], object]) -> None:
 def off_main_thread(
     work: Callable[[], _Result], cancel: Callable[[], None] = lambda: None
 ) -> _Result:
-    """Returns what `work` does, or raises it. `cancel` is called if the wait is interrupted."""
+    """Runs `work`, on another thread if this is the main one. An interrupt calls `cancel`."""
     if threading.get_ident() != threading.main_thread().ident:
         return work()
     running = threading.Lock()
@@ -118,11 +118,11 @@ def off_main_thread(
         cancel()
         raise
     finally:
-        del job  # Or a notebook's last traceback would keep an interrupted call's results.
+        del job  # Otherwise a notebook's last traceback would keep an interrupted call's results.
 
 
 async def off_event_loop(work: Callable[[], _Result], *, in_turn: bool = False) -> _Result:
-    """Returns what `work` does, or raises it. Only so many that are `in_turn` run at once."""
+    """Runs `work` on another thread. With `in_turn`, it may wait for one of a limited pool."""
     loop, done = asyncio.get_running_loop(), asyncio.Event()
 
     def announce() -> None:
