@@ -1,4 +1,4 @@
-"""ExecuteMany: one stream that carries many calls, each of which is served as Execute serves it."""
+"""ExecuteMany, the held stream: one RPC that carries many calls, each served as Execute would."""
 
 import asyncio
 import collections
@@ -29,8 +29,9 @@ AGE_SECONDS = 10.0
 # A quarter of the RPCs that the gate and the port allow, so that other methods always find room.
 MAX_STREAMS_PER_TENANT, MAX_STREAMS = 128, 1024
 
-_ENTRIES_IN_A_ROW = 32  # Of one tenant. Then the event loop serves the others.
-_MAX_UNSENT_REPLIES = 256  # With so many, a stream is not read until its client reads.
+_ENTRIES_IN_A_ROW = 32  # After this many entries from one tenant, the event loop serves the others.
+# With this many, the server stops reading a stream until its client reads.
+_MAX_UNSENT_REPLIES = 256
 _TICK_SECONDS = 0.5
 _LONGEST_TIMEOUT_SECONDS = 1e8
 _KNOWN_TAGS = {batches.NUMBER, batches.BODY, batches.TIMEOUT, batches.CANCEL}
@@ -38,7 +39,7 @@ _KNOWN_TAGS |= {batches.REPORT, batches.TRACEPARENT, batches.TRACESTATE}
 
 
 class HeldStreams:
-    """All the streams of one server. `execute` is the body of Execute."""
+    """All the held streams of one server. `execute` is the body of Execute."""
 
     def __init__(self, pipeline: Pipeline, access: Access, rpcs: Rpcs, execute: Body) -> None:
         self.pipeline = pipeline
@@ -47,7 +48,8 @@ class HeldStreams:
         self._access = access
         self._streams: set[_Stream] = set()
         self._counts: collections.Counter[str] = collections.Counter()  # Streams, by tenant.
-        self._entries: dict[str, int] = {}  # Read since the tenant last gave way.
+        # For each tenant, the entries read since its streams last yielded to the event loop.
+        self._entries: dict[str, int] = {}
         # An eighth of the tenant's calls is left for its large ones and its other clients.
         calls = pipeline.limits.calls_per_tenant
         welcome = messages.Welcome(replica=secrets.token_hex(8), max_calls=calls - calls // 8)
@@ -76,7 +78,7 @@ class HeldStreams:
             stream.close(patience=_TICK_SECONDS)
 
     def may_read_entry(self, tenant: str) -> bool:
-        """Counts one. After so many of one tenant, its streams must let the event loop go on."""
+        """Counts an entry. False means that the tenant's streams must first yield to the loop."""
         count = self._entries[tenant] = self._entries.get(tenant, 0) + 1
         if count == _ENTRIES_IN_A_ROW + 1:
             asyncio.get_running_loop().call_soon(self._entries.pop, tenant, None)
@@ -92,7 +94,10 @@ class HeldStreams:
 
 
 class _Stream:
-    """Has a task that reads, and one for each call. Whichever finds nobody writing, writes."""
+    """One stream. It has a task that reads, and a task for each call.
+
+    A call's task writes the replies that are ready, unless another task is writing already.
+    """
 
     def __init__(self, streams: HeldStreams, context: Any, tenant: str, caller: Caller) -> None:
         self.tenant = tenant
@@ -102,20 +107,21 @@ class _Stream:
         self._loop = asyncio.get_running_loop()
         self._stall_limit = streams.pipeline.settings.stall_limit
         self._calls: dict[int, asyncio.Task[None]] = {}  # Those with no reply yet, by number.
-        # Each reply with its call and its size.
+        # (call, size, parts) for each reply.
         self._unsent: collections.deque[tuple[Call, int, Parts]] = collections.deque()
         self._being_sent: list[Call] = []
         self._notice = b""  # Goes out ahead of the next replies.
         self._writer: asyncio.Task[None] | None = None
         self._writing_since: float | None = None
-        self._room = asyncio.Event()  # In `_unsent`.
+        self._room = asyncio.Event()  # Set when `_unsent` has room again.
         self._opened = self._loop.time()
-        self._last_call_time: float | None = None  # Set once the client has been asked to leave.
+        # No call is served after this time. It is set when the client is asked to leave.
+        self._last_call_time: float | None = None
         self._reading = True
         self._ended: asyncio.Future[Exception | None] = self._loop.create_future()
 
     async def run(self) -> None:
-        """Returns when every call has its reply, and no more calls are due."""
+        """Returns once no more calls can come, and every call has its reply."""
         self._announce(self._streams.welcome)
         reader = self._loop.create_task(self._read())
         try:
@@ -136,7 +142,7 @@ class _Stream:
                 self._unsent.pop()[0].release_messages()
 
     def close(self, patience: float) -> None:
-        """Calls that are on their way are still served, if they come within `patience` seconds."""
+        """Asks the client to leave. Calls that arrive within `patience` seconds are served."""
         last_call_time = self._loop.time() + patience
         if self._last_call_time is None:
             self._announce(batches.CLOSING_MESSAGE)
@@ -176,7 +182,7 @@ class _Stream:
         try:
             while (message := await self._context.read()) is not grpc.aio.EOF:
                 await self._read_batch(message)
-                del message  # The next one may be long in coming.
+                del message  # Free it now, since the next one may be long in coming.
         except DecodeError:
             self._end(malformed("a message is not a serialized ExecuteManyRequest"))
         except (CallError, grpc.aio.BaseError, asyncio.InvalidStateError) as failure:
@@ -208,12 +214,13 @@ class _Stream:
             self._calls[number] = self._loop.create_task(self._serve(number, entry))
 
     def _cancel(self, number: int) -> None:
-        """A task that is cancelled before its first step never runs, and would give no reply."""
+        """Cancels on the loop's next pass: a task cancelled before it starts would not reply."""
         if task := self._calls.get(number):
             self._loop.call_soon(self._cancel_if_running, number, task)
 
     def _cancel_if_running(self, number: int, task: asyncio.Task[None]) -> None:
-        if self._calls.get(number) is task:  # Otherwise it may be writing everyone's replies.
+        # Once its call has ended, the task may be writing everyone's replies.
+        if self._calls.get(number) is task:
             task.cancel()
 
     async def _serve(self, number: int, entry: dict[int, Any]) -> None:
@@ -224,7 +231,8 @@ class _Stream:
             call.traceparent = _header(entry[batches.TRACEPARENT])
             call.tracestate = _header(entry.get(batches.TRACESTATE, b""))
         if batches.TIMEOUT in entry and (timeout := batches.read_timeout(entry)):
-            timeout = min(timeout, _LONGEST_TIMEOUT_SECONDS) if timeout > 0 else 0.0  # Also NaN.
+            # NaN also becomes 0.
+            timeout = min(timeout, _LONGEST_TIMEOUT_SECONDS) if timeout > 0 else 0.0
             call.deadline = call.start + timeout
             timer = self._loop.call_later(timeout, self._expire, number, call)
         try:
@@ -268,7 +276,8 @@ class _Stream:
             tag, reply = batches.FAILURE, [failure.SerializeToString()]
             if call.reason == Reason.BAD_CREDENTIALS.name:
                 self.close(patience=_TICK_SECONDS)
-        elif self._writer is not None:  # It may wait long, and must not keep the device's buffers.
+        elif self._writer is not None:
+            # The reply may wait long, so copy it out of the device's buffers.
             reply = [b"".join(reply)]
         size = sum(map(len, reply))
         if call.account is not None:
@@ -283,7 +292,7 @@ class _Stream:
     async def _write(self) -> None:
         try:
             if self._calls:
-                await asyncio.sleep(0)  # Calls that ended with this one add their replies.
+                await asyncio.sleep(0)  # Let calls that ended with this one add their replies.
             while (self._notice or self._unsent) and not self._ended.done():
                 self._writing_since = self._loop.time()
                 await self._context.write(self._next_batch())

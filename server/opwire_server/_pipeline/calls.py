@@ -12,12 +12,13 @@ from opwire_server._scheduling.admission import Claim
 from opwire_server._scheduling.host_memory import Holding
 from opwire_server._scheduling.ledger import Account
 
-_ids = random.Random()  # An id is no secret. This generator is safe from a plug-in's `random.seed`.
+# A generator of our own, which a plug-in's `random.seed` cannot reset. Ids need not be secret.
+_ids = random.Random()
 
 
 @dataclass(slots=True)
 class DeviceUse:
-    """One node's. Other calls may have had the device between its start and its end."""
+    """One node's time on the device. Other calls may have run between its start and its end."""
 
     seconds: float
     start: float
@@ -28,7 +29,7 @@ class DeviceUse:
 class Call:
     method: str
     deadline: float | None = None
-    routine: bool = False  # Then it is logged only at debug level, unless it fails.
+    routine: bool = False  # A routine call is logged only at debug level, unless it fails.
     account: Account | None = None  # None until the caller is known.
     peer: str = ""  # "IP:PORT", or "unix".
     token: str = ""  # The first digits of its token's digest, if it came with one.
@@ -37,25 +38,27 @@ class Call:
     tracestate: str = ""
     operator: str = "none"
     state: str = "starting"  # The stage that it has reached, as `opwire calls` shows it.
-    claim: Claim | None = None  # Once it has asked for device memory.
+    claim: Claim | None = None  # Set once it has asked for device memory.
     cancellation: str = ""  # What to tell its caller, once `Pipeline.cancel` has ended it.
     code: str = "OK"
     reason: str = ""
     error: str = ""
-    error_quotes_data: bool = False  # Then it is for the caller alone, and not for the log.
+    error_quotes_data: bool = False  # If so, the error goes to the caller but not to the log.
     host: Holding = field(init=False, repr=False)  # Set with `account`.
     received_bytes: int = 0
     sent_bytes: int = 0
     seconds: float = 0.0  # Set when it ends.
-    slow: bool = False  # Then its log line lists its nodes.
+    slow: bool = False  # A slow call's log line lists its nodes.
     queue_seconds: float = 0.0
     transfer_seconds: float = 0.0
     device_seconds: float = 0.0
     plan: ProgramPlan | None = None
     # By a node's position in the plan. None stands for the copies that the launcher makes.
     device_use: dict[int | None, DeviceUse] = field(default_factory=dict)
-    actual_specs: dict[str, TensorSpec] = field(default_factory=dict)  # If shorter than planned.
-    recorded: dict[str, float] = field(default_factory=dict)  # What the metrics have of those.
+    # The real types of the values that can be shorter than planned.
+    actual_specs: dict[str, TensorSpec] = field(default_factory=dict)
+    # How much of each total above the metrics have counted so far.
+    recorded: dict[str, float] = field(default_factory=dict)
     id: str = field(default_factory=lambda: f"{_ids.getrandbits(48):012x}")
     start: float = field(default_factory=time.monotonic)
 
@@ -81,6 +84,6 @@ class Call:
             self.transfer_seconds += time.monotonic() - start
 
     def release_messages(self) -> None:
-        """For when the client has taken the reply, or gone."""
+        """Stops counting the call's messages, once the client has taken the reply or gone."""
         if self.account is not None:
             self.host.hold(0)

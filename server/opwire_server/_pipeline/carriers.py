@@ -1,4 +1,4 @@
-"""How a call's tensors travel. The stages are the same whichever way they do."""
+"""How a call's tensors travel. The pipeline's stages are the same for every carrier."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,14 +11,14 @@ from opwire_server._pipeline.execution import Execution
 
 
 class Carrier(ABC):
-    """`Pipeline.execute` calls these methods in their order here."""
+    """`Pipeline.execute` calls these methods in the order in which they are defined."""
 
     data: Sequence[memoryview] = ()  # The inputs' bytes, if they came with the request.
     whole_results = False  # Whether `send` needs the results in host memory, and not in chunks.
 
     @abstractmethod
     def accept(self, execution: Execution) -> int:
-        """Returns the host memory that it needs for this plan, or raises if it cannot carry it."""
+        """Returns the host memory needed to carry this plan, or raises if it cannot be carried."""
 
     async def wait_for_admission(self, execution: Execution) -> None:
         await execution.wait_for_admission()
@@ -35,7 +35,7 @@ class OneMessage(Carrier):
     """The inputs come with the request, and the results leave in the reply."""
 
     whole_results = True
-    reply: tuple[messages.ExecuteResponse, list[memoryview]]  # Once the call has run.
+    reply: tuple[messages.ExecuteResponse, list[memoryview]]  # Set once the call has run.
 
     def __init__(self, data: Sequence[memoryview], result_limit: int) -> None:
         self.data = data

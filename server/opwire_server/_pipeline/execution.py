@@ -30,7 +30,7 @@ from opwire_server._scheduling.ledger import Ledger
 
 _Result = TypeVar("_Result")
 
-# The launcher copies less in microseconds. That counts as part of a node, and saves a mark.
+# A smaller copy takes microseconds, so it is timed as part of a node, which saves a mark.
 _TIMED_COPY_BYTES = 64 << 10
 
 _log = logging.getLogger("opwire.server")
@@ -47,7 +47,7 @@ class Machinery:
 
 
 class Execution:
-    """A context manager. Leaving it gives back all but what `keep_results` has made remote."""
+    """A context manager. Leaving it frees everything but the results of `keep_results`."""
 
     def __init__(
         self, machinery: Machinery, call: Call, request: messages.ExecuteRequest, plan: ProgramPlan
@@ -78,7 +78,7 @@ class Execution:
             asyncio.wrap_future(self._last_copy).add_done_callback(self._release_after)
 
     def _release_after(self, copy: asyncio.Future[Any]) -> None:
-        copy.exception()  # Or asyncio would log it, though nobody waits for this copy any more.
+        copy.exception()  # Marks a failure as seen, or asyncio would log it.
         self._release()
 
     def _release(self) -> None:
@@ -97,7 +97,7 @@ class Execution:
         self._on_release = callback
 
     def use_in_place(self, name: str, tensor: Array) -> None:
-        """Has a CPU read an input from this array, or write a result to it, with no copy."""
+        """On a CPU, uses this array itself as the named input or result, with no copy."""
         self._in_place[name] = tensor
         if name in self.plan.program.inputs:
             self._values[name] = tensor
@@ -158,9 +158,9 @@ class Execution:
     async def run(
         self, data: Sequence[memoryview] = (), *, whole_results: bool = False
     ) -> list[memoryview]:
-        """Small data rides along in the same job, which spares it two thread switches.
+        """Runs the program as one job, which also uploads `data`, to save two thread switches.
 
-        Without `whole_results`, the results come from `result_chunks`.
+        With `whole_results` it returns the results. Otherwise they come from `result_chunks`.
         """
         checks: list[tuple[Step, list[Check]]] = []
         reads: list[Callable[[], memoryview]] = []
@@ -197,7 +197,7 @@ class Execution:
         try:
             await launcher.run(job)
         finally:
-            reads.clear()  # On a CPU they hold the tensors.
+            reads.clear()  # On a CPU, these functions hold the tensors.
             working_seconds = job.device_seconds + job.uncharged_seconds
             call.queue_seconds += max(time.monotonic() - start - working_seconds, 0.0)
         if whole_results and not read_at_once:
@@ -218,7 +218,7 @@ class Execution:
 
     async def result_chunks(self) -> AsyncIterator[memoryview]:
         assert self._claim is not None
-        # A slow reader holds only what is still in memory.
+        # Shrink the reservation, so that a slow reader holds only what is still in memory.
         live = self._values.keys() - self._held.keys()
         self._machinery.admission.shrink(self._claim, self.plan.size_of(live))
         unsent = sum(self._spec(name).nbytes for name in self.plan.downloads)
@@ -237,7 +237,7 @@ class Execution:
         self.call.sent_bytes += sum(self._spec(name).nbytes for name in self.plan.downloads)
 
     def keep_results(self) -> None:
-        """The last thing that a call does, so that a failed one keeps nothing."""
+        """Makes the results to keep remote. It comes last, so that a failed call keeps nothing."""
         if self._lease is None:
             return
         tensors = {
@@ -251,7 +251,7 @@ class Execution:
         self._machinery.store.keep(self._lease, self._request.request_id, by_handle)
 
     def _spec(self, name: str) -> TensorSpec:
-        """Of a result. It may be shorter than planned, if its length depends on the data."""
+        """A result's real type. It may be shorter than planned, if the data decides its length."""
         return TensorSpec.of(self._values[name])
 
     def _inputs_to_copy(self) -> list[str]:
@@ -260,7 +260,7 @@ class Execution:
         return [name for name in self.plan.uploads if name not in self._in_place]
 
     def _results_to_copy(self) -> list[str]:
-        """A reference makes its results in memory of its own, even if it is offered a place."""
+        """The results that are not in place. A reference ignores the place that it is offered."""
         values, in_place = self._values, self._in_place
         if not in_place:
             return self.plan.downloads
@@ -291,7 +291,10 @@ class Execution:
         )
 
     async def _copy(self, method: Callable[..., _Result], *arguments: Any) -> _Result:
-        """No tensor goes in or out: the thread could hold it after `_release`."""
+        """Runs a method on a copier thread.
+
+        No tensor may go in or out, since the thread could still hold it after `_release`.
+        """
         self._last_copy = copy = self._machinery.copiers.submit(method, *arguments)
         return await asyncio.wrap_future(copy)
 
@@ -358,7 +361,8 @@ class Execution:
             raise self._failure_of(step, error) from error
 
     def _failure_of(self, step: Step, error: KernelError) -> CallError:
-        self.call.error_quotes_data = isinstance(error, RejectedError)  # Such as a bad index.
+        # The text may quote data, such as a bad index.
+        self.call.error_quotes_data = isinstance(error, RejectedError)
         if isinstance(error, PluginError) and error.__cause__ is not None:
             self.call.error_quotes_data = True
             _log_plugin_failure(self.call, step.node.operator.name, error.__cause__)
@@ -366,7 +370,7 @@ class Execution:
 
 
 def _log_plugin_failure(call: Call, operator: str, raised: BaseException) -> None:
-    """Leaves out the exception's text, which may quote a tenant's data. The caller gets that."""
+    """Logs where a plug-in raised. The text may quote data, so only the caller gets that."""
     places = traceback.walk_tb(raised.__traceback__)
     fields = {
         "call_id": call.id,

@@ -64,7 +64,7 @@ class Pipeline:
         self._started.set()
 
     def refuse_new_calls(self, why: str) -> None:
-        """Those that wait for admission are turned away too; they can be retried elsewhere."""
+        """Also refuses the calls that wait for admission, which can be retried elsewhere."""
         self._refusal = CallError(Reason.NOT_READY, why)
         self._started.set()
         self.admission.refuse_waiting(self._refusal)
@@ -80,7 +80,7 @@ class Pipeline:
         return await _wait_until(lambda: call not in self.calls, seconds)
 
     async def finish_copies(self, seconds: float) -> bool:
-        """A cancelled call does not wait for its last copy."""
+        """Waits for the copiers, since a cancelled call does not wait for its last copy."""
         return await _wait_until(lambda: self.copiers.progress is None, seconds)
 
     def close(self) -> None:
@@ -114,7 +114,7 @@ class Pipeline:
             task.cancel()
 
     def check_load(self, call: Call) -> None:
-        """For calls that bring work. Leases and info are answered however busy their tenant is."""
+        """Refuses work from an overloaded tenant. Calls for leases and info skip this check."""
         self.check_open()
         if call.caller.calls > self.limits.calls_per_tenant:
             raise CallError(
@@ -130,7 +130,8 @@ class Pipeline:
     async def wait_until_started(self, call: Call) -> None:
         if not self._started.is_set():
             seconds = self.settings.wait_limit
-            if call.deadline is not None:  # A caller whose time has run out would hear no reason.
+            # Answer before the deadline, or the caller would not hear the reason.
+            if call.deadline is not None:
                 remaining = call.deadline - time.monotonic()
                 seconds = min(seconds, max(remaining - 1, remaining / 2))
             try:
@@ -163,7 +164,7 @@ class Pipeline:
     def carrier_for(
         self, request: messages.ExecuteRequest, data: Sequence[memoryview]
     ) -> OneMessage:
-        """For a call that is one message each way."""
+        """Chooses the carrier for a call that is one message each way."""
         if request.HasField("placement"):
             on_cpu = self.engine.device.kind == "cpu"
             return SharedMemory(self.regions, request.placement, data, on_cpu=on_cpu)
@@ -178,7 +179,7 @@ class Pipeline:
     ) -> None:
         """Plan, admit, receive, execute, send. `begin` has authenticated the call.
 
-        `program` is the request's, serialized, if the front end has that at hand.
+        `program` is the request's serialized program, if the front end has it already.
         """
         remote_inputs = frozenset(request.handles)
         size = request.ByteSize() + sum(map(len, carrier.data))
@@ -211,6 +212,6 @@ async def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
 
 
 def _label(program: messages.Program, operators: Container[str]) -> str:
-    """For a program that is not planned yet, and may name any operator."""
+    """Labels a program that is not checked yet, and so may name an unknown operator."""
     name = parameters.operator_of(program.nodes[0]) if program.nodes else ""
     return label(len(program.nodes), name if name in operators else "none")

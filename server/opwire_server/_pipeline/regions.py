@@ -22,11 +22,11 @@ from opwire_server._errors import CallError, malformed
 from opwire_server._scheduling.host_memory import HostMemory
 from opwire_server._scheduling.ledger import Account
 
-_SECONDS_TO_FETCH = 5.0  # From OpenRegion until its client asks for the descriptor.
+_SECONDS_TO_FETCH = 5.0  # The time that a client has after OpenRegion to fetch the descriptor.
 
 
 class Region:
-    """Serves one call at a time. Only the event loop changes it."""
+    """A block of shared memory, for one call at a time. Only the event loop changes it."""
 
     def __init__(self, host_memory: HostMemory, account: Account, size: int) -> None:
         host_memory.add_region(account, size)
@@ -46,7 +46,10 @@ class Region:
         return 0.0 if self.in_use else self._loop.time() - self._last_use
 
     def create(self) -> int:
-        """Returns a descriptor, which the caller must close. Pages come as they are touched."""
+        """Maps the memory, and returns a descriptor that the caller must close.
+
+        Pages are allocated only when they are first touched.
+        """
         assert sys.platform == "linux"
         descriptor = os.memfd_create("opwire-region", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         try:
@@ -80,7 +83,8 @@ class Region:
         if self._erase and self.memory is not None:
             assert sys.platform == "linux"
             start, size = ctypes.c_void_p(self.memory.ctypes.data), ctypes.c_size_t(self.size)
-            ctypes.CDLL(None).madvise(start, size, mmap.MADV_REMOVE)  # mmap's own keeps the GIL.
+            # mmap's own madvise would hold the GIL.
+            ctypes.CDLL(None).madvise(start, size, mmap.MADV_REMOVE)
         self.memory = None
         with contextlib.suppress(RuntimeError):  # The server has stopped.
             self._loop.call_soon_threadsafe(

@@ -16,10 +16,11 @@ from opwire_server._pipeline.execution import Execution
 from opwire_server._pipeline.regions import Regions
 from opwire_server._planning.planner import ProgramPlan
 
-# These check no value, and no value of theirs decides an address, a length or a loop's end. They
+# These operators validate no data, and no value decides an address, a length or a loop's end. They
 # are also so quick that copies would take most of their time.
 _SAFE_IN_PLACE = {"pad", "pad_backward", "resize", "resize_backward", "cast", "relayout"}
-_SMALL_BYTES = 256 << 10  # The launcher copies this much sooner than it could wake a thread.
+# The launcher copies this much in less time than it takes to wake a copier.
+_SMALL_BYTES = 256 << 10
 
 
 class SharedMemory(OneMessage):
@@ -122,7 +123,8 @@ class SharedMemory(OneMessage):
 def _usable_in_place(plan: ProgramPlan) -> set[str]:
     """The inputs and results that a CPU may read and write where they lie in the region."""
     names = {*plan.uploads, *plan.downloads}
-    names -= plan.program.inputs.keys() & plan.downloads  # No operator would write these.
+    # An input that is also a result must be copied, since no operator writes it.
+    names -= plan.program.inputs.keys() & plan.downloads
     names -= set(plan.remote_results)  # These outlive the call.
     for step in plan.steps:
         if step.node.operator.name not in _SAFE_IN_PLACE:

@@ -32,7 +32,8 @@ class Lease:
     account: Account
     expires: float  # By the event loop's clock.
     id: str = field(default_factory=lambda: secrets.token_hex(16))
-    requests: dict[str, int] = field(default_factory=dict)  # handle -> its request id's hash
+    # Maps each handle to the hash of the request id that made it.
+    requests: dict[str, int] = field(default_factory=dict)
     abandoned: collections.deque[int] = field(
         default_factory=lambda: collections.deque(maxlen=_REMEMBERED_ABANDONED_REQUESTS)
     )
@@ -84,7 +85,7 @@ class Store:
             self._on_freed()
 
     def free_all(self, account: Account) -> None:
-        """Its leases stay, so that its clients can go on to keep new tensors."""
+        """Frees a tenant's remote tensors. Its leases stay, so its clients can keep new ones."""
         for lease in self._leases.values():
             if lease.account is account:
                 self._drop_handles(lease, list(lease.requests))
@@ -142,7 +143,7 @@ class Store:
             lease.account.handles += 1
 
     def _drop_handles(self, lease: Lease, handles: Iterable[str]) -> bool:
-        """Returns whether memory came free. `on_freed` is too slow to call for each of many."""
+        """Returns whether memory came free, so that the slow `on_freed` is called just once."""
         freed = False
         for handle in handles:
             if lease.requests.pop(handle, None) is not None:

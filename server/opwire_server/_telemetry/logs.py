@@ -18,19 +18,19 @@ from opwire_server._telemetry.stderr import Stderr
 _calls = logging.getLogger("opwire.calls")
 _log = logging.getLogger("opwire.server")
 _LEVELS = {logging.DEBUG: "debug", logging.INFO: "info"}
-_MAX_LOGGED_NODES = 64  # Log collectors cut or split lines that are much longer than that makes.
-_direct: Stderr | None = None  # Where the lines of calls go, once the log is ours.
+_MAX_LOGGED_NODES = 64  # Log collectors cut or split very long lines.
+_direct: Stderr | None = None  # Set by `log_to_stderr`. The lines of calls then bypass `logging`.
 
 
 def log_calls(calls: Sequence[Call]) -> None:
-    """One line for each. They have ended."""
+    """Logs one line for each of these finished calls."""
     calls = [call for call in calls if _calls.isEnabledFor(_level(call))]
-    if _direct is None:  # Another program's process, whose logging is its own.
+    if _direct is None:  # The server is embedded, so use the host program's logging.
         for call in calls:
             fields = json.loads(f"{{{_call_fields(call)}}}")
             _calls.log(_level(call), "call", extra={"fields": fields})
     elif calls:
-        # `logging` would take longer over a line than the rest of the server over a small call.
+        # `logging` would take longer for one line than the server takes for a small call.
         start = f'{{"time": "{_timestamp(time.time())}", "level": '
         lines = [
             f'{start}"{_LEVELS[_level(call)]}", "message": "call", {_call_fields(call)}}}\n'
@@ -44,7 +44,7 @@ def _level(call: Call) -> int:
 
 
 def _call_fields(call: Call) -> str:
-    """Members of a JSON object. Any text that is not from a fixed set is quoted by `_json`."""
+    """The members of a call's JSON object. `_json` quotes all text that is not from a fixed set."""
     tenant = _json(call.account.tenant.name) if call.account else "null"
     token = f'"{call.token}"' if call.token else "null"
     fields = (

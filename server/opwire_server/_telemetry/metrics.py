@@ -82,7 +82,7 @@ class Metrics:
             )
         except OSError as error:
             raise cannot_listen(address, "--metrics-listen", error) from error
-        self._http.handle_error = _log_failed_scrape  # It would print a bare traceback.
+        self._http.handle_error = _log_failed_scrape  # The default would print a bare traceback.
         return Address(address.host, self._http.server_port), thread
 
     def stop(self) -> None:
@@ -91,7 +91,7 @@ class Metrics:
             self._http.server_close()
 
     def record(self, calls: Sequence[Call]) -> None:
-        """They have ended."""
+        """Counts finished calls."""
         if self._http is None:
             return
         for call in calls:
@@ -103,7 +103,7 @@ class Metrics:
             self._add_totals(call)
 
     def record_running_calls(self) -> None:
-        """So that a long call's use shows while it lasts."""
+        """Adds the totals of the calls in flight, so that a long call shows before it ends."""
         if self._http is None:
             return
         for call in self._pipeline.calls:
@@ -147,7 +147,7 @@ class Metrics:
             yield gauge
 
     def _label(self, tenant: str) -> str:
-        """Certificates can bring any number of names."""
+        """Limits the number of tenant labels, since with mutual TLS any names can appear."""
         if len(self._tenant_labels) < MAX_TENANT_LABELS and is_valid_name(tenant):
             self._tenant_labels.add(tenant)
         return tenant if tenant in self._tenant_labels else "(other)"
@@ -155,7 +155,7 @@ class Metrics:
 
 @functools.lru_cache(maxsize=1024)
 def _series(metric: Counter | Histogram, *labels: str) -> Any:
-    """Looking one up takes the library longer than adding to it."""
+    """Caches `metric.labels`, which takes longer than adding to the series."""
     return metric.labels(*labels)
 
 

@@ -29,7 +29,7 @@ class TimedNode(NamedTuple):
 
 
 def timed_nodes(call: Call) -> list[TimedNode]:
-    """In the order of running. A call that was refused before it had a plan has none."""
+    """The call's nodes, in running order. A call refused before planning has none."""
     if call.plan is None:
         return []
     specs = {**call.plan.specs, **call.actual_specs}
@@ -47,7 +47,7 @@ def timed_nodes(call: Call) -> list[TimedNode]:
 
 
 def slowest(nodes: Sequence[TimedNode], count: int) -> list[TimedNode]:
-    """They stay in their order."""
+    """The `count` slowest nodes, in their original order."""
     ranked = sorted(range(len(nodes)), key=lambda position: -nodes[position].seconds)
     return [nodes[position] for position in sorted(ranked[:count])]
 

@@ -7,7 +7,7 @@ from opwire_server._pipeline.calls import Call
 from opwire_server._planning.requests import write_type
 from opwire_server._telemetry.nodes import TimedNode, slowest, timed_nodes
 
-_MAX_BYTES = 256 << 10  # So that it fits one message with the largest results.
+_MAX_BYTES = 256 << 10  # A report must fit one message together with the largest results.
 
 
 def report_of(call: Call, max_bytes: int = _MAX_BYTES) -> messages.CallReport:

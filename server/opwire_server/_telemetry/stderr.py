@@ -18,7 +18,7 @@ class Stderr:
     """A line that cannot go at once joins a backlog, which a thread writes out."""
 
     def __init__(self, notice: Callable[[int], bytes]) -> None:
-        """`notice` gives the line that tells a reader who has caught up how many it missed."""
+        """`notice` makes the line that says how many were dropped, once the reader catches up."""
         self.dropped = 0
         self._missed = 0  # Dropped for want of room, since the last notice.
         self._notice = notice
@@ -31,7 +31,7 @@ class Stderr:
         threading.Thread(target=self._write_backlog, name="opwire-log", daemon=True).start()
 
     def write(self, line: bytes, *, important: bool) -> None:
-        """Whole lines, dropped if the backlog is full. Important ones have twice the room."""
+        """Drops the lines if the backlog is full. Important ones have twice the room."""
         with self._lock:
             if self._writes_at_once and not self._backlog:
                 line = self._try(line)
@@ -75,12 +75,12 @@ class Stderr:
 
 
 def _make_prompt(descriptor: int) -> bool:
-    """Returns whether writes now end at once. That also holds for gRPC's, which bypass Python."""
+    """Makes writes non-blocking if it can, even gRPC's own. Returns whether they end at once."""
     status = os.fstat(descriptor)
     if stat.S_ISREG(status.st_mode):
         return _is_local(status.st_dev)
     try:
-        # Opened anew, so that other processes that write there keep their own mode.
+        # Open it again, so that other processes that write there stay in blocking mode.
         own = os.open(f"/proc/self/fd/{descriptor}", os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
     except OSError:  # A socket, or another user's pipe.
         if os.isatty(descriptor):  # The shell would be left with a terminal that does not block.
@@ -93,7 +93,7 @@ def _make_prompt(descriptor: int) -> bool:
 
 
 def _is_local(device: int) -> bool:
-    """A file on another machine can keep a writer waiting for as long as a pipe can."""
+    """Whether a file system is local. A remote one can keep a writer waiting, as a pipe can."""
     with contextlib.suppress(OSError):
         for mount in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
             if mount.split()[2] == f"{os.major(device)}:{os.minor(device)}":
