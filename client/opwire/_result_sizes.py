@@ -56,6 +56,8 @@ def result_bytes(program: messages.Program) -> int | None:
             dtype = dtype or _dtype(inputs, dtypes)
             for name, shape in zip(node.outputs, _RULES[operator](given, parameters), strict=True):
                 shapes[name], dtypes[name] = shape, dtype
+        if any(length < 0 for shape in shapes.values() for length in shape):
+            return 0
         return sum(
             math.prod(shapes[result.name]) * dtype_from_code(dtypes[result.name]).itemsize
             for result in program.results

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -10,7 +11,7 @@ import pytest
 
 import opwire
 from opwire import _program
-from opwire._transport import exchange
+from opwire._transport import exchange, regions
 from tests.local.regions import echo_through, noise
 from tests.plugins import acme
 from tests.support.servers import running, wait_until
@@ -209,6 +210,31 @@ def test_a_wrong_count_of_the_results_costs_only_time(start, monkeypatch):
     ann, array = start().client("ann"), noise(MIB + 7)
     for _ in range(2):
         np.testing.assert_array_equal(ann.pad(array, [(0, 4 * MIB)])[: array.size], array)
+
+
+@pytest.mark.parametrize(
+    ("operator", "argument"), [("broadcast_to", (-1, 2048)), ("pad", [(0, 0), (0, -5 * MIB)])]
+)
+def test_a_negative_length_gets_the_servers_error(start, operator, argument):
+    just_over_a_region = np.zeros((1, 4 * MIB + 64), np.uint8)
+    with pytest.raises(opwire.InvalidArgument, match=operator):
+        getattr(start().client("ann"), operator)(just_over_a_region, argument)
+
+
+def test_a_call_that_runs_out_of_time_does_not_turn_sharing_off(start, no_other_way, monkeypatch):
+    ann, array = start().client("ann"), noise(MIB)
+    ann.info()
+
+    def too_late(connection):
+        time.sleep(connection.gettimeout())
+        raise TimeoutError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(regions, "_receive_descriptor", too_late)
+        with pytest.raises(opwire.DeadlineExceeded):
+            echo_through(ann.with_options(timeout=0.5), array)
+    no_other_way()
+    np.testing.assert_array_equal(echo_through(ann, array), array)
 
 
 def test_an_idle_region_is_taken_back_and_the_client_opens_another(start, no_other_way):

@@ -116,7 +116,8 @@ class Regions:
         except ResourceExhausted:
             self._pause(_PAUSE_WHEN_FULL_SECONDS, size)
         except (Unimplemented, OSError):
-            self._pause(_PAUSE_WHEN_IMPOSSIBLE_SECONDS, 0)
+            if attempts.remaining != 0:  # Otherwise only this call's timeout may be to blame.
+                self._pause(_PAUSE_WHEN_IMPOSSIBLE_SECONDS, 0)
         return None
 
     def put_back(self, region: Region) -> None:
