@@ -8,6 +8,7 @@ PYTHON ?= .venv/bin/python
 DEVICE ?= cpu
 EXTRA ?= server
 WHEELS_PYTHON ?= 3.12
+WHEELS_CUDA ?= 13
 
 # Drivers from 580 on run CUDA 13. Empty without a GPU.
 CUDA_EXTRA := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
@@ -79,8 +80,9 @@ gpu-check: $(GPU_CHECKING) ## Check a real GPU [STEPS= CASES= PYTHON= WHEELS= OU
 	@"$(PYTHON)" -m tools.gpu_check $(call flag,--steps,$(STEPS)) $(call flag,--cases,$(CASES)) \
 		$(call flag,--wheels,$(WHEELS)) $(call flag,--out,$(OUT)) $(ARGS)
 
-wheels: $(call needs,pip) ## Download what gpu-check needs offline [WHEELS=folder]
-	"$(PYTHON)" -m pip download --quiet --constraint constraints.txt --group offline --no-deps \
+wheels: $(call needs,pip) ## Download what gpu-check needs offline [WHEELS=folder WHEELS_CUDA=12|13]
+	"$(PYTHON)" -m pip download --quiet --constraint constraints.txt --no-deps \
+		--group offline --group jpeg-cuda$(WHEELS_CUDA) \
 		--only-binary :all: --python-version $(WHEELS_PYTHON) --dest "$(or $(WHEELS),wheels)" \
 		$(foreach glibc,17 24 26 27 28 34,--platform manylinux_2_$(glibc)_x86_64) \
 		--platform manylinux2014_x86_64

@@ -42,6 +42,10 @@ def _no_workspace(problem: Any, target: Target) -> tuple[TensorSpec, ...]:
     return ()
 
 
+def _no_trial(device: Any) -> None:
+    return None
+
+
 @dataclass(frozen=True)
 class Algorithm:
     name: str
@@ -55,3 +59,5 @@ class Algorithm:
     objection: Callable[[Any, Target], str | None] = _no_objection
     # The scratch tensors that `run` is handed. It allocates nothing else that grows with the call.
     workspace: Callable[[Any, Target], tuple[TensorSpec, ...]] = _no_workspace
+    # A check at start-up of what probes cannot show. Given the device, it says what is wrong.
+    trial: Callable[[Any], str | None] = _no_trial

@@ -19,19 +19,24 @@ from opwire_kernels.tensors import Array
 def withdraw_wrong_algorithms(engine: Engine[Any]) -> None:
     """Raises DeviceUnavailableError if that leaves an operator with none."""
     for operator in engine.operators.values():
+        tried: set[str] = set()
         for arguments in operator.probes():
-            _check_probe(engine, operator, arguments)
+            _check_probe(engine, operator, arguments, tried)
 
 
-def _check_probe(engine: Engine[Any], operator: Operator, arguments: Mapping[str, Any]) -> None:
+def _check_probe(
+    engine: Engine[Any], operator: Operator, arguments: Mapping[str, Any], tried: set[str]
+) -> None:
+    """`tried` names the algorithms that have had their own trial."""
     reference = engine.plan_arrays(operator.name, arguments, Options(algorithm=naive.NAME))
     expected = operator.expected(reference.problem, operator.split(arguments)[0])
     for name in reference.usable_algorithms:
         if name == naive.NAME or (name == stepwise.ALGORITHM.name and engine.device.kind == "cuda"):
             continue
         plan = engine.plan_arrays(operator.name, arguments, Options(algorithm=name))
-        if failure := _failure(engine, plan, arguments, expected):
+        if failure := _failure(engine, plan, arguments, expected, with_trial=name not in tried):
             engine.withdrawn[operator.name, name] = failure
+        tried.add(name)
     failures = {
         name: why for (owner, name), why in engine.withdrawn.items() if owner == operator.name
     }
@@ -40,9 +45,16 @@ def _check_probe(engine: Engine[Any], operator: Operator, arguments: Mapping[str
 
 
 def _failure(
-    engine: Engine[Any], plan: Plan, arguments: Mapping[str, Any], expected: tuple[Array, ...]
+    engine: Engine[Any],
+    plan: Plan,
+    arguments: Mapping[str, Any],
+    expected: tuple[Array, ...],
+    *,
+    with_trial: bool,
 ) -> str | None:
     try:
+        if with_trial and plan.algorithm and (failure := plan.algorithm.trial(engine.device)):
+            return failure
         results = engine.run_arrays(plan, arguments)
     except DeviceFaultError as fault:
         raise DeviceUnavailableError(

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from tests.mock_cuda import api
+from tests.mock_cuda import api, jpeg
 from tests.mock_cuda.card import GPU, Card
 from tests.mock_cuda.cublas import Cublas
 from tests.mock_cuda.entry_points import redirected
@@ -19,7 +19,12 @@ def installed():
     card = Card()
     libraries = [library(card) for library in _LIBRARIES]
     try:
-        with redirected(libraries, card.mistakes.append), _without_cub(), _own_pinned_pool(card):
+        with (
+            redirected(libraries, card.mistakes.append),
+            jpeg.decoding_on(card),
+            _without_cub(),
+            _own_pinned_pool(card),
+        ):
             yield card
     finally:
         assert not card.mistakes, card.mistakes[0]

@@ -21,6 +21,7 @@ from opwire_kernels.devices.arrays import Arrays
 from opwire_kernels.devices.base import chunks_of
 from opwire_kernels.devices.cuda.cupy_arrays import cupy_arrays, view
 from opwire_kernels.devices.cuda.cupy_context import Context  # Also readies CuPy's import.
+from opwire_kernels.devices.cuda.cupy_jpeg import JpegDecoders
 from opwire_kernels.devices.cuda.cupy_memory import PAGE_BYTES, Blocks, block_size
 from opwire_kernels.devices.cuda.cupy_streams import Event, Stream
 from opwire_kernels.devices.cuda.cupy_transfers import PIECE_BYTES, Download, Receiver, Sender
@@ -39,8 +40,8 @@ MIN_COMPUTE_CAPABILITY = 75
 
 _SMALL_RING_BYTES = 8 << 20
 _CHUNK_RING_BYTES = 32 << 20
-# Memory kept back from tensors: for kernels' code, cuBLAS, cached tables and partly used pages.
-# A small GPU keeps back a sixteenth of its memory instead.
+# Memory kept back from tensors: for kernels' code, cuBLAS, cached tables, JPEG decoders and partly
+# used pages. A small GPU keeps back a sixteenth of its memory instead.
 _RESERVED_BYTES = 1 << 30
 _CACHE_SLACK_BYTES = 256 << 20  # Lets the cache exceed its limit, since blocks are rounded up.
 # CuPy does not name this one. It keeps the partial sums of 16-bit products in float32.
@@ -97,7 +98,9 @@ class CupyGpu(Gpu):
         self._resources.callback(cublas.destroy, self._cublas)
         cublas.setMathMode(self._cublas, _CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
         self.memory, _ = runtime.memGetInfo()
-        self.capacity = self.memory - min(_RESERVED_BYTES, self.memory // 16)
+        reserved = min(_RESERVED_BYTES, self.memory // 16)
+        self.capacity = self.memory - reserved
+        self._jpeg_decoders = self._own(JpegDecoders(self._cuda, self._index, reserved // 2))
         self._blocks = Blocks(self.capacity)
 
     def _own(self, resource: _Resource) -> _Resource:
@@ -251,6 +254,10 @@ class CupyGpu(Gpu):
             if done is None:
                 return
             yield done
+
+    def decode_jpeg(self, file: bytes, pixels: GpuTensor) -> bool:
+        with self._cuda:
+            return self._jpeg_decoders.decode(file, pixels, after=self._compute().record())
 
     def follow_uploads(self) -> None:
         with self._cuda:

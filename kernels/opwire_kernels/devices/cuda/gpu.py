@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from opwire_kernels.algorithms import Target
 from opwire_kernels.devices.base import Check, Device, bytes_of
+from opwire_kernels.devices.cuda import nvimgcodec
 from opwire_kernels.devices.cuda.kernel import Kernel, by_value
 from opwire_kernels.devices.turns import SLICE_SECONDS, Pace
 from opwire_kernels.tensors import Array, DType, Shape, TensorSpec, bits_dtype, ceil_div
@@ -154,6 +155,22 @@ class Gpu(Device[GpuTensor]):
         yield from function(np, *arrays, *results)
         for tensor, result in zip(outputs, results, strict=True):
             self.write(tensor, 0, bytes_of(result))
+
+    def decode_jpeg(self, file: bytes, pixels: GpuTensor) -> bool:
+        """Writes a file's stored RGB pixels, after the queued work, and waits for that.
+
+        False if nvImageCodec does not take the file. Any thread may call it. A GPU with no driver
+        has the library's CPU back end, and a copy.
+        """
+        array = np.empty(pixels.shape, pixels.dtype)
+        taken = self._jpeg_decoder.decode(file, (pixels.shape[0], pixels.shape[1]), array)
+        if taken:
+            self.write(pixels, 0, bytes_of(array))
+        return taken
+
+    @functools.cached_property
+    def _jpeg_decoder(self) -> nvimgcodec.JpegDecoder:
+        return nvimgcodec.JpegDecoder(None)
 
     def running(
         self, target: Target, checkpoint: Callable[[], None], pace: Pace | None = None

@@ -60,6 +60,7 @@ class Header:
     mode: str  # Pillow's.
     decoder_bytes: int  # What the codec holds, beside the pixels that it hands over.
     length: int  # How much of the file the codec may be given.
+    baseline: bool  # A JPEG file of one scan, in grey or YCbCr.
 
     @property
     def size(self) -> Pair:
@@ -76,6 +77,7 @@ class _Opened(NamedTuple):
     image: ImageFile.ImageFile
     decoder_bytes: int
     length: int
+    baseline: bool = False
 
 
 class Reader(io.BytesIO):
@@ -129,13 +131,14 @@ def read_header(file: bytes, pixel_limit: int) -> Header:
         kind = f"in {name} format" if name else "of no known image format"
         raise BadFileError(f"is {kind}; it must be JPEG, PNG or WebP")
     with blaming_the_file():
-        image, decoder_bytes, length = _OPENERS[name](file)
+        image, decoder_bytes, length, baseline = _OPENERS[name](file)
     width, height = image.size
     if height * width > pixel_limit:
         raise BadFileError(f"has {width}x{height} pixels; --pixel-limit is {pixel_limit}")
     if max(height, width) > LONGEST_SIDES["png"]:
         raise BadFileError(f"has {width}x{height} pixels; a side may have {LONGEST_SIDES['png']}")
-    return Header(name, (height, width), _orientation(image), image.mode, decoder_bytes, length)
+    orientation = _orientation(image)
+    return Header(name, (height, width), orientation, image.mode, decoder_bytes, length, baseline)
 
 
 def _open_jpeg(file: bytes) -> _Opened:
@@ -148,7 +151,7 @@ def _open_jpeg(file: bytes) -> _Opened:
     # A scan's header takes 8 bytes, and 2 for each component that the scan has.
     has_every_component = file.startswith(_START_OF_SCAN, start - 8 - 2 * image.layers)
     if has_every_component and "progressive" not in image.info:
-        return _Opened(image, rows, length)
+        return _Opened(image, rows, length, baseline=image.mode == "L" or _is_ycbcr(image))
     if file.count(_START_OF_SCAN, start) > _MOST_SCANS:
         # What follows the image, such as a phone's video, may only look like scans.
         length = file.find(_END_OF_IMAGE, start) + len(_END_OF_IMAGE)
@@ -158,6 +161,12 @@ def _open_jpeg(file: bytes) -> _Opened:
     samples = [across * down for _, across, down, _ in image.layer]
     padded = (image.width + 32) * (image.height + 32)
     return _Opened(image, rows + 2 * padded * sum(samples) // max(samples), length)
+
+
+def _is_ycbcr(image: JpegFile) -> bool:
+    """Adobe's marker, or the components' names, can say that the three are RGB."""
+    names = bytes(layer[0] for layer in image.layer)
+    return image.mode == "RGB" and image.info.get("adobe_transform") != 0 and names != b"RGB"
 
 
 def _open_png(file: bytes) -> _Opened:

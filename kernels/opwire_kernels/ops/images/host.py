@@ -61,7 +61,7 @@ def _pixels(file: File, channels: int, shrink: int | None) -> Array:
         stored = codecs.decode(file.content, file.header, channels)
     else:
         stored = codecs.decode_plain_jpeg(file.content, file.header, channels, shrink)
-    return np.asarray(placement.upright(stored, file.header.orientation))
+    return placement.upright(stored, file.header.orientation)
 
 
 def _framed(pixels: Array, where: Placement, both: tuple[Span, Span], framing: Framing) -> Array:

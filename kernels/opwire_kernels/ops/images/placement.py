@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from opwire_kernels.algorithms import Algorithm, Target
 from opwire_kernels.checks import Pair
@@ -14,7 +14,7 @@ from opwire_kernels.ops.images.spec import Framing
 from opwire_kernels.ops.resize.axes import Axis
 from opwire_kernels.ops.resize.spec import Resize, check_forward
 from opwire_kernels.ops.resize.stages import Stage
-from opwire_kernels.tensors import UINT8, TensorSpec, ceil_div
+from opwire_kernels.tensors import UINT8, Array, TensorSpec, ceil_div
 
 ANTIALIASED_MODES = ("linear", "cubic")
 # For each of EXIF's orientations, whether rows and columns run backwards. From 5 on, they are
@@ -47,10 +47,29 @@ class Span(NamedTuple):
         return slice(self.border, self.border + self.kept)
 
 
-def upright(pixels: Any, orientation: int) -> Any:
-    """A view of an [H, W, C] array of NumPy or CuPy."""
+class Steps(NamedTuple):
+    """Where a window lies among dense pixels."""
+
+    start: int
+    row_step: int
+    column_step: int
+
+
+def upright(pixels: Array, orientation: int) -> Array:
+    """A view of an [H, W, C] array."""
     rows, columns = (-1 if backwards else 1 for backwards in _BACKWARDS[orientation])
     return (pixels.swapaxes(0, 1) if orientation > 4 else pixels)[::rows, ::columns]
+
+
+def upright_steps(stored_size: Pair, orientation: int, window: tuple[slice, slice]) -> Steps:
+    """For a window of the upright image, among the stored pixels."""
+    height, width = stored_size
+    axes = [(height, width), (width, 1)][:: -1 if orientation > 4 else 1]
+    start, steps = 0, []
+    for (length, step), backwards, part in zip(axes, _BACKWARDS[orientation], window, strict=True):
+        start += step * (length - 1 - part.start if backwards else part.start)
+        steps.append(-step if backwards else step)
+    return Steps(start, *steps)
 
 
 @functools.lru_cache(maxsize=256)

@@ -12,14 +12,14 @@ from opwire_kernels.ops.images.spec import LONGEST_SIDES
 from opwire_kernels.tensors import Array
 
 
-def _waves(height: int, width: int) -> Array:
+def waves(height: int, width: int) -> Array:
     """Smooth, and unlike itself when turned or with its channels swapped."""
     rows, columns, channels = np.ogrid[:height, :width, :3]
     phases = rows / (7 + 2 * channels) + columns / (13 - 3 * channels) + channels
     return np.asarray(128 + 90 * np.sin(phases), np.uint8)
 
 
-def _file(pixels: Array, kind: str, orientation: int = 1, **options: Any) -> bytes:
+def file_of(pixels: Array, kind: str, orientation: int = 1, **options: Any) -> bytes:
     file, exif = io.BytesIO(), Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
     Image.fromarray(pixels).save(file, kind, exif=exif, **options)
@@ -27,12 +27,12 @@ def _file(pixels: Array, kind: str, orientation: int = 1, **options: Any) -> byt
 
 
 def _files() -> dict[str, Any]:
-    pixels = _waves(45, 70)
+    pixels = waves(45, 70)
     contents = [
-        *(_file(pixels, kind) for kind in LONGEST_SIDES),
-        _file(pixels, "jpeg", orientation=7, progressive=True, subsampling=0),
-        _file(pixels[:, :, 0], "jpeg", orientation=2),
-        _file(_waves(700, 9), "jpeg"),  # Stretched, it shrinks too much for a tile.
+        *(file_of(pixels, kind) for kind in LONGEST_SIDES),
+        file_of(pixels, "jpeg", orientation=7, progressive=True, subsampling=0),
+        file_of(pixels[:, :, 0], "jpeg", orientation=2),
+        file_of(waves(700, 9), "jpeg"),  # Stretched, it shrinks too much for a tile.
     ]
     return dict(zip(("data", "lengths"), join(contents), strict=True))
 
@@ -50,4 +50,4 @@ def sizes() -> Iterator[dict[str, Any]]:
 
 def encode() -> Iterator[dict[str, Any]]:
     for kind in LONGEST_SIDES:
-        yield {"x": np.stack([_waves(9, 20), 255 - _waves(9, 20)]), "format": kind}
+        yield {"x": np.stack([waves(9, 20), 255 - waves(9, 20)]), "format": kind}

@@ -50,6 +50,9 @@ class MeanTolerance(Tolerance):
         return None
 
 
+DECODED = MeanTolerance(absolute=1.5)
+
+
 @dataclass(frozen=True)
 class Framing:
     """How any image becomes one of the batch."""
@@ -81,7 +84,7 @@ class Decode(Problem):
 
     @property
     def tolerance(self) -> Tolerance:
-        return MeanTolerance(absolute=1.5)
+        return DECODED
 
     @property
     def reference_extra_bytes(self) -> int:
