@@ -34,8 +34,8 @@ CPP_SOURCES = $(shell find kernels tests \
 # Passes a variable on as a flag: $(call flag,--image,$(IMAGE)).
 flag = $(if $(2),$(1) '$(subst ','\'',$(2))')
 
-.PHONY: help demo serve test test-slow test-large test-install peers conformance kernel-costs stress \
-	cluster-check bench gpu-check wheels image-check lint format protos docs
+.PHONY: help demo serve test test-slow test-large test-install peers conformance pngsuite \
+	kernel-costs stress cluster-check bench gpu-check wheels image-check lint format protos docs
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -63,6 +63,9 @@ peers: $(call needs,group-peers) ## Install torch, torchvision and OpenCV for th
 
 conformance: $(CONFORMING) ## Run reference cases: CASES=folder [DEVICE=cpu|emulated|sass|cuda]
 	$(RUN) -m tests.conformance "$(or $(CASES),$(error name a folder: CASES=folder))" $(DEVICE)
+
+pngsuite: $(CONFORMING) ## Decode PngSuite's files: FILES=folder [DEVICE=cpu|emulated|sass|cuda]
+	$(RUN) -m tests.pngsuite "$(or $(FILES),$(error name a folder: FILES=folder))" $(DEVICE)
 
 kernel-costs: $(TESTING) ## Count what the kernels cost, against their ceilings [ARGS=flags]
 	$(RUN) -m tests.sass.costs $(ARGS)

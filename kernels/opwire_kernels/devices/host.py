@@ -1,5 +1,6 @@
 """The cores and memory that this process may use, under a container, systemd or Slurm too."""
 
+import ctypes
 import math
 import os
 from pathlib import Path
@@ -29,6 +30,12 @@ def usable_memory(cgroup: Path = _CGROUP) -> int:
         for name in _MEMORY_FILES:
             limits += _numbers(group / name)
     return min(limits)
+
+
+def return_freed_memory() -> None:
+    """From the C library's heap to the operating system."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
+        trim(0)
 
 
 def _groups(cgroup: Path, controller: str) -> list[Path]:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from opwire_kernels.devices import host
 from opwire_kernels.pooled import Piece
 from opwire_server._scheduling.errands import Errand
 from opwire_server._scheduling.ledger import Account
@@ -115,6 +116,8 @@ class CodecPool:
         account, step = chosen
         before = time.thread_time()
         request = self._advance(step)
+        if step.memory:  # Or the heap keeps it, while the next file maps its own beside that.
+            host.return_freed_memory()
         seconds = time.thread_time() - before
         step.errand.charge(seconds / self._size)
         with self._changed:

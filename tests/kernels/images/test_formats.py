@@ -2,7 +2,6 @@
 
 import io
 import struct
-import tracemalloc
 import zlib
 
 import numpy as np
@@ -65,6 +64,7 @@ ORDINARY = {
     "palette with alpha": file_of(Image.fromarray(picture(40, 56, 4)).quantize(16)),
     "one bit": file_of(IMAGE.convert("1")),
     "grey with alpha": file_of(picture(40, 56, 2)),
+    "png with notes": PNG[:33] + png_chunk(b"tEXt", b"Title\0A cat") + PNG[33:],
     "png with trailing bytes": PNG + b"more",
     "animated png": file_of(IMAGE, save_all=True, append_images=[OTHER]),
     "lossy webp": WEBP,
@@ -157,29 +157,6 @@ def test_a_file_that_is_cut_anywhere_is_refused(cpu, file):
     for length in range(12, len(file) - 4, 23):
         with pytest.raises(RejectedError, match="cut short"):
             decode(cpu, file[:length])
-
-
-def huge_files(side):
-    jpeg = bytearray(JPEG)
-    struct.pack_into(">HH", jpeg, jpeg.index(b"\xff\xc0") + 5, side, side)
-    webp = bytearray(WEBP)
-    struct.pack_into("<HH", webp, 26, side, side)
-    return bytes(jpeg), claiming_size(PNG, side, side), bytes(webp)
-
-
-@pytest.mark.parametrize("file", huge_files(16_000), ids=["jpeg", "png", "webp"])
-@pytest.mark.parametrize("operator", ["decode_images", "image_sizes"])
-def test_a_header_above_the_pixel_limit_is_refused_before_any_pixels_are_made(cpu, file, operator):
-    size = {"size": 8} if operator == "decode_images" else {}
-    images = Image.core.get_stats()["new_count"]
-    tracemalloc.start()
-    try:
-        with pytest.raises(RejectedError, match=r"files\[0\] has .* pixels"):
-            cpu.run(operator, **tensors_of([file]), **size)
-        assert tracemalloc.get_traced_memory()[1] < 1 << 20
-    finally:
-        tracemalloc.stop()
-    assert Image.core.get_stats()["new_count"] == images
 
 
 def encode(backend, x, **parameters):

@@ -10,7 +10,16 @@ from opwire_kernels.errors import RejectedError
 from opwire_kernels.ops.resize.spec import MODES
 from opwire_kernels.tolerance import EXACT, OFF_BY_ONE
 from tests.support.backends import problem_of
-from tests.support.images import file_of, mean_error, noise, picture, resized, tensors_of, viewed
+from tests.support.images import (
+    file_of,
+    mean_error,
+    noise,
+    photograph,
+    picture,
+    resized,
+    tensors_of,
+    viewed,
+)
 
 
 def decode(backend, file, size, **parameters):
@@ -84,6 +93,24 @@ def test_shrinking_while_decoding_moves_nothing(cpu, orientation, size):
     box = Image.fromarray(shown).crop((left, top, right, bottom))
     expected = np.asarray(box.resize((size, size), Image.BILINEAR))
     assert mean_error(decode(cpu, file, size, fit="stretch", boxes=boxes), expected) < 0.5
+
+
+def detailed_pictures():
+    columns = np.broadcast_to(np.arange(512)[:, None], (512, 512, 3))
+    return {
+        "a busy photograph": photograph(),
+        "gravel": photograph("gravel")[..., None],
+        "noise": noise(512, 512, 3) // 128 * 255,
+        "stripes": np.uint8(columns % 17 < 8) * 255,
+        "a checkerboard": np.uint8((columns // 6 + columns.swapaxes(0, 1) // 6) % 2) * 255,
+    }
+
+
+@pytest.mark.parametrize("size", [32, 64, 120])  # The decoder would shrink by 8, 4 and 2.
+def test_fine_detail_is_not_shrunk_while_decoding(cpu, size):
+    for name, pixels in detailed_pictures().items():
+        file = file_of(pixels, "jpeg", quality=90)
+        assert mean_error(decode(cpu, file, size), resized(viewed(file), size)) < 1.5, name
 
 
 _LENGTHS = st.integers(1, 40)

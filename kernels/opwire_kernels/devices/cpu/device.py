@@ -75,8 +75,7 @@ class CpuDevice(Device[Array]):
         return contextlib.nullcontext(run)
 
     def release_idle_memory(self) -> None:
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
-            trim(0)
+        host.return_freed_memory()
 
     def close(self) -> None:
         self._pool.shutdown()

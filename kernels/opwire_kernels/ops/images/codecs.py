@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 import simplejpeg
-from PIL import Image, PngImagePlugin, WebPImagePlugin
+from PIL import Image, WebPImagePlugin
 
 from opwire_kernels.ops.images.headers import (
     BadFileError,
     Header,
     JpegFile,
+    PngFile,
     Reader,
     blaming_the_file,
 )
@@ -108,7 +109,7 @@ def _to_array(
     return pixels
 
 
-class _PngFile(PngImagePlugin.PngImageFile):
+class _MarkedPngFile(PngFile):
     """Pillow says nothing if the data ends some rows early. A mark left in the corner shows it."""
 
     def __init__(self, file: bytes, mark: int) -> None:
@@ -134,9 +135,9 @@ class _PngFile(PngImagePlugin.PngImageFile):
 
 
 def _decode_png(file: bytes, channels: int) -> Array:
-    image = _PngFile(file, _MARKS[0])
+    image = _MarkedPngFile(file, _MARKS[0])
     if suspects := image.marks_left():  # They may just have the mark's colour.
-        image = _PngFile(file, _MARKS[1])
+        image = _MarkedPngFile(file, _MARKS[1])
         if suspects & image.marks_left():
             raise BadFileError("is cut short")
     if image.default_image and image.is_animated:  # That one is for viewers that cannot animate.
@@ -162,7 +163,7 @@ def _narrow_grey(wide: Array, hidden: int | None) -> Image.Image:
 
 def _hide_wide_colour(pixels: Array, file: bytes, hidden: Array) -> Array:
     """Pillow keeps the high bytes of 16-bit colours. Told the wrong byte order, it has the low."""
-    low = PngImagePlugin.PngImageFile(Reader(file))
+    low = PngFile(Reader(file))
     low.tile = [low.tile[0]._replace(args="RGB;16L")]
     for rows in _strips(low.height, low.width):
         strip = np.asarray(low.crop((0, rows.start, low.width, rows.stop)))

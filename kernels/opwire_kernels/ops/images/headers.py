@@ -46,6 +46,7 @@ _MOST_SCANS = 100
 # Pillow takes a file apart in Python, and keeps the parts. Real files have few, or large ones.
 _FREE_READS, _BYTES_PER_READ = 10_000, 256
 _MOST_EXIF_READS = 2000
+_SKIPPED_CHUNKS = b"iCCP", b"iTXt", b"tEXt", b"zTXt"
 
 
 class BadFileError(Exception):
@@ -108,6 +109,21 @@ class JpegFile(JpegImagePlugin.JpegImageFile):
         return Image.Exif()
 
 
+class _PngStream(PngImagePlugin.PngStream):
+    def call(self, cid: bytes, pos: int, length: int) -> bytes:
+        assert self.fp is not None
+        return self.fp.read(length) if cid in _SKIPPED_CHUNKS else super().call(cid, pos, length)
+
+
+class PngFile(PngImagePlugin.PngImageFile):
+    """Skips texts and profiles. Pillow would inflate each, and refuse the file over a large one."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if type(value) is PngImagePlugin.PngStream:  # Pillow makes it, and reads on at once.
+            value.__class__ = _PngStream
+        super().__setattr__(name, value)
+
+
 @contextlib.contextmanager
 def blaming_the_file() -> Iterator[None]:
     """Parsers raise exceptions of all kinds on damaged files."""
@@ -131,14 +147,26 @@ def read_header(file: bytes, pixel_limit: int) -> Header:
         kind = f"in {name} format" if name else "of no known image format"
         raise BadFileError(f"is {kind}; it must be JPEG, PNG or WebP")
     with blaming_the_file():
+        if name == "WebP" and (declared := _webp_size(file)):  # Opening it makes two canvases.
+            _check_size(*declared, pixel_limit)
         image, decoder_bytes, length, baseline = _OPENERS[name](file)
     width, height = image.size
+    _check_size(width, height, pixel_limit)
+    orientation = _orientation(image)
+    return Header(name, (height, width), orientation, image.mode, decoder_bytes, length, baseline)
+
+
+def _check_size(width: int, height: int, pixel_limit: int) -> None:
     if height * width > pixel_limit:
         raise BadFileError(f"has {width}x{height} pixels; --pixel-limit is {pixel_limit}")
     if max(height, width) > LONGEST_SIDES["png"]:
         raise BadFileError(f"has {width}x{height} pixels; a side may have {LONGEST_SIDES['png']}")
-    orientation = _orientation(image)
-    return Header(name, (height, width), orientation, image.mode, decoder_bytes, length, baseline)
+
+
+def _webp_size(file: bytes) -> Pair | None:
+    """Pillow's function for it is private, so a later version may lack it."""
+    read_size = getattr(WebPImagePlugin, "_get_size", None)
+    return read_size(file) if read_size else None
 
 
 def _open_jpeg(file: bytes) -> _Opened:
@@ -170,7 +198,7 @@ def _is_ycbcr(image: JpegFile) -> bool:
 
 
 def _open_png(file: bytes) -> _Opened:
-    image = PngImagePlugin.PngImageFile(Reader(file))
+    image = PngFile(Reader(file))
     image.verify()  # Decoding does not look at the pixels' checksums.
     copies = 4 if image.is_animated else 1
     return _Opened(image, 4 * copies * (image.width + 2) * (image.height + 4), len(file))

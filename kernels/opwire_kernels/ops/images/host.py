@@ -43,29 +43,36 @@ def decode_into(run: PooledRun, framing: Framing, y: Any, file: File) -> Piece:
     both = placement.spans(header.size, file.box, framing)
     image_bytes = math.prod(framing.size) * channels
     # The ways to decode it, the quickest first. None is the one that takes any file.
-    ways = [shrinking.factor(both, framing), None] if codecs.is_plain_jpeg(header) else [None]
+    ways: list[int | None] = [None]
+    if codecs.is_plain_jpeg(header):
+        ways = [*dict.fromkeys((shrinking.factor(both, framing), 1)), None]
     for shrink in ways:
         algorithms, target = cpu_resize.ALGORITHMS["resize"], _OneThread.target
         where = placement.place(both, framing, header.orientation, shrink or 1, algorithms, target)
         yield codecs.memory(header, channels, shrink) + where.memory + image_bytes
-        try:
-            image = _framed(_pixels(file, channels, shrink), where, both, framing)
-        except codecs.UnusualJpegError:
-            continue
-        run.device.write(y, file.number * image_bytes, bytes_of(image))
-        return
+        if (image := _attempt(file, shrink, where, both, framing)) is not None:
+            run.device.write(y, file.number * image_bytes, bytes_of(image))
+            return
 
 
-def _pixels(file: File, channels: int, shrink: int | None) -> Array:
-    if shrink is None:
-        stored = codecs.decode(file.content, file.header, channels)
-    else:
-        stored = codecs.decode_plain_jpeg(file.content, file.header, channels, shrink)
-    return placement.upright(stored, file.header.orientation)
+def _attempt(
+    file: File, shrink: int | None, where: Placement, both: tuple[Span, Span], framing: Framing
+) -> Array | None:
+    """None if the next way has to be tried."""
+    try:
+        if shrink is None:
+            stored = codecs.decode(file.content, file.header, framing.channels)
+        else:
+            stored = codecs.decode_plain_jpeg(file.content, file.header, framing.channels, shrink)
+    except codecs.UnusualJpegError:
+        return None
+    pixels = placement.upright(stored, file.header.orientation)[where.source]
+    if shrink and shrink > 1 and shrinking.did_harm(pixels, both, shrink):
+        return None
+    return _framed(pixels, where, both, framing)
 
 
 def _framed(pixels: Array, where: Placement, both: tuple[Span, Span], framing: Framing) -> Array:
-    pixels = pixels[where.source]
     if where.resize:
         source = _dense(pixels)[None]
         result, *scratch = (
