@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
-from benchmarks import cases
+from benchmarks import cases, gpu_images
 from benchmarks.contest import COPY, Arena, Contest
 from benchmarks.report import Report, Target
 from benchmarks.settings import Settings, Sizes
@@ -20,6 +20,7 @@ TARGETS = (
     CONVERSIONS := Target("GPU cast, relayout / torch", 1),
     BATCH_CONV := Target("GPU int8 batch convolution / torch float16", 2),
     GOOD_DEFAULT := Target("GPU default algorithm's time / the best's", 1.1, rule="at most"),
+    gpu_images.TARGET,
 )
 
 
@@ -31,6 +32,7 @@ def run(settings: Settings, report: Report) -> None:
         )
         contest.run("GPU kernels", _kernel_cases(settings.sizes))
         contest.run("GPU bandwidth", _bandwidth_cases(settings.sizes))
+    gpu_images.run(settings, report, arena.peer_device)
 
 
 def _open_arena() -> AbstractContextManager[Arena]:

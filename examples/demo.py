@@ -1,10 +1,11 @@
-"""Starts a server, and sends it a photograph to resize, pad and swirl.
+"""Starts a server, and has it turn image files into other image files, in one call.
 
-Each result is checked against the reference, and all are drawn side by side. `make demo` runs this.
+The results are checked against the reference, and drawn side by side. `make demo` runs this.
 """
 
 import argparse
 import contextlib
+import io
 import json
 import os
 import statistics
@@ -12,35 +13,20 @@ import subprocess
 import sys
 import threading
 import time
+from importlib.resources import files as package_files
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw
 
 import opwire
 
-LONGEST_SIDE = 1536  # The reference serves only small calls.
-RESIZED_SIDE = 224
+SIDE = 224
 BORDER = 24
 SWIRL_RADIANS = 2.0
 REPEATS = 5
 SHARPEN = np.float32([[0, -0.5, 0], [-0.5, 3, -0.5], [0, -0.5, 0]])
-
-
-def load_photograph(path):
-    """Upright, in 8-bit RGB, as [height, width, 3]."""
-    if path is None:
-        import skimage.data
-
-        return skimage.data.coffee()
-    with Image.open(path.expanduser()) as stored:
-        image = ImageOps.exif_transpose(stored)
-    if image.mode.startswith(("I", "F")):  # Pillow would clip deep greyscale to white.
-        grey = np.nan_to_num(np.asarray(image, np.float64)).clip(0)
-        image = Image.fromarray(np.uint8(np.rint(grey / (grey.max() or 1) * 255)))
-    image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-    return np.asarray(image.convert("RGB"))
+REFERENCES = {"pad": "naive", "deform_conv2d": "naive"}
 
 
 @contextlib.contextmanager
@@ -71,60 +57,68 @@ def wait_until_ready(log):
     sys.exit("demo: the server did not start")
 
 
-def run_checked(client, operator, tolerance, *inputs, **parameters):
-    """Prints how long a call takes, and exits if it differs from the reference."""
-    seconds = []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        result = getattr(client, operator)(*inputs, **parameters)
-        seconds.append(time.perf_counter() - start)
-    reference = client.with_options(algorithm={operator: "naive"})
-    expected = getattr(reference, operator)(*inputs, **parameters)
-    error = np.abs(np.float64(result) - expected).max()
-    shapes = f"{list(inputs[0].shape)} -> {list(result.shape)}"
-    print(f"{operator:14}{shapes:42}{statistics.median(seconds) * 1e3:7.1f} ms{error:14.2g}")
-    if not error <= tolerance:
-        sys.exit(f"demo: {operator} is {error} from the reference, and {tolerance} is allowed")
-    return result
-
-
-def swirl_offsets(height, width):
+def swirl_offsets(side):
     """For each tap of a 3x3 filter, (dy, dx) that turn the middle of the image about its centre."""
-    y, x = np.mgrid[:height, :width]
-    position = (x - width / 2) + 1j * (y - height / 2)
-    closeness = np.clip(1 - np.abs(position) / (min(height, width) / 2), 0, 1)
+    y, x = np.mgrid[:side, :side] - side / 2
+    position = x + 1j * y
+    closeness = np.clip(1 - np.abs(position) / (side / 2), 0, 1)
     shift = position * (np.exp(1j * SWIRL_RADIANS * closeness**2) - 1)
     return np.tile(np.float32([shift.imag, shift.real]), (1, SHARPEN.size, 1, 1))
 
 
-def transform(client, photograph):
-    """Returns each stage's picture, by its caption."""
-    scale = RESIZED_SIDE / max(photograph.shape[:2])
-    size = [max(round(side * scale), BORDER + 1) for side in photograph.shape[:2]]
-    print(f"\n{'operator':14}{'shapes':42}{'round trip':10}{'worst error':>14}")
-    resized = run_checked(
-        client, "resize", 1, photograph[None], size=size, layout="NHWC", antialias=True
-    )
-    widths = [(0, 0), (BORDER, BORDER), (BORDER, BORDER), (0, 0)]
-    padded = run_checked(client, "pad", 0, resized, pad_width=widths, mode="reflect")
-    planes = np.float32(padded.transpose(0, 3, 1, 2))
-    weight = np.tile(SHARPEN, (3, 1, 1, 1))  # One filter for each colour.
-    offset = swirl_offsets(planes.shape[2] - 2, planes.shape[3] - 2)
-    swirled = run_checked(client, "deform_conv2d", 0.05, planes, weight, offset)
-    return {
-        "photograph": photograph,
-        "resize": resized[0],
-        "pad (reflect)": padded[0],
-        "deform_conv2d (swirl, sharpen)": np.uint8(swirled[0].transpose(1, 2, 0).clip(0, 255)),
+def run_job(client, path, offsets):
+    """One call: a file goes up, and a PNG file of each stage comes down, by its caption."""
+    g = client.graph()
+    whole = g.decode_images([path], SIDE + 2 * BORDER, fit="contain", fill=255)
+    square = g.decode_images([path], SIDE, fit="cover")
+    padded = g.pad(square, [(0, 0), (BORDER, BORDER), (BORDER, BORDER), (0, 0)], mode="reflect")
+    planes = g.cast(g.permute_dims(padded, (0, 3, 1, 2)), "float32")
+    filters = np.tile(SHARPEN, (3, 1, 1, 1))  # One for each colour.
+    swirled = g.cast(g.deform_conv2d(planes, filters, offsets), "uint8")
+    stages = {
+        "decode_images (contain)": whole,
+        "decode_images (cover)": square,
+        "pad (reflect)": padded,
+        "deform_conv2d (swirl, sharpen)": g.permute_dims(swirled, (0, 2, 3, 1)),
     }
+    results = g.run([g.encode_images(stage, format="png") for stage in stages.values()])
+    return {caption: files[0] for caption, files in zip(stages, results, strict=True)}
+
+
+def transform(client, path):
+    """Prints what the call costs, and returns each stage's file."""
+    offsets = client.put(swirl_offsets(SIDE + 2 * BORDER - 2))  # They stay on the server.
+    seconds = []
+    for _ in range(REPEATS):
+        start = time.perf_counter()
+        stages = run_job(client, path, offsets)
+        seconds.append(time.perf_counter() - start)
+    up, down = path.stat().st_size / 1e3, sum(map(len, stages.values())) / 1e3
+    print(
+        f"\nOne call, {statistics.median(seconds) * 1e3:.1f} ms: {path.name} ({up:.0f} kB) went up,"
+    )
+    print(f"and {len(stages)} PNG files ({down:.0f} kB) came down.")
+    check(stages, run_job(client.with_options(algorithm=REFERENCES), path, offsets))
+    return stages
+
+
+def check(stages, expected):
+    """Exits if a pixel differs by more than its rounding can."""
+    for caption, file in stages.items():
+        error = np.abs(np.int16(opened(file)) - np.int16(opened(expected[caption]))).max()
+        if error > 1:
+            sys.exit(f"demo: {caption} is {error} grey levels from the reference")
+
+
+def opened(file):
+    return Image.open(io.BytesIO(file))
 
 
 def draw(stages):
-    side, margin = RESIZED_SIDE + 2 * BORDER, 24
+    side, margin = SIDE + 2 * BORDER, 24
     sheet = Image.new("RGB", (len(stages) * (side + margin) + margin, side + 3 * margin), "white")
-    for column, (caption, pixels) in enumerate(stages.items()):
-        panel = Image.fromarray(pixels)
-        panel.thumbnail((side, side))
+    for column, (caption, file) in enumerate(stages.items()):
+        panel = opened(file)
         middle = margin + column * (side + margin) + side // 2
         sheet.paste(panel, (middle - panel.width // 2, 2 * margin + (side - panel.height) // 2))
         ImageDraw.Draw(sheet).text((middle, margin), caption, "black", anchor="mm", font_size=16)
@@ -136,17 +130,19 @@ def main():
     parser.add_argument("--image", type=Path, help="default: a cup of coffee, from scikit-image")
     parser.add_argument("--output", type=Path, default=Path("build/demo.png"))
     flags = parser.parse_args()
-    try:
-        photograph = load_photograph(flags.image)
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        sys.exit(f"demo: {flags.image} cannot be read as a picture, such as a JPEG or PNG: {error}")
+    path = Path(flags.image or package_files("skimage") / "data/coffee.png").expanduser()
+    if not path.is_file():
+        sys.exit(f"demo: {path} is not a file")
     with server_process() as address, opwire.Client(address, token="", tls=False) as client:
         info = client.info()
         print(f"The server at {address} runs on {info.device}: {info.hardware}")
-        stages = transform(client, photograph)
+        try:
+            stages = transform(client, path)
+        except opwire.InvalidArgument as error:
+            sys.exit(f"demo: {error}")
     flags.output.parent.mkdir(parents=True, exist_ok=True)
     draw(stages).save(flags.output)
-    print(f"\nAll three match the reference. The picture is in {flags.output}")
+    print(f"\nPadding and convolution match the reference. The picture is in {flags.output}")
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ def test_examples_run(page, monkeypatch, tmp_path):
         if re.search(rf"^(import|from) (opwire\.)?{optional}\b", source, re.MULTILINE):
             pytest.importorskip(optional)
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "docs").symlink_to(ROOT / "docs")  # The README reads its picture.
     with running() as server:
         monkeypatch.setenv("OPWIRE_ADDRESS", server.address)
         exec(compile(source, page, "exec"), {"__name__": "__main__"})

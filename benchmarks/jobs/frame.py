@@ -24,9 +24,12 @@ class Served:
 
 
 @contextlib.contextmanager
-def serving() -> Iterator[Served]:
+def serving(device: str = "cpu") -> Iterator[Served]:
     """Without the check at start-up, so a job must run once before it is timed."""
-    with ServerProcess(quick=True) as server, opwire.Client(server.address) as client:
+    with (
+        ServerProcess(quick=True, OPWIRE_DEVICE=device) as server,
+        opwire.Client(server.address) as client,
+    ):
         yield Served(client, server.address, server.process.pid)
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-import cv2
 import torch
 
 import opwire
@@ -123,6 +122,8 @@ def _ten_times(paths: Sequence[Path], served: Served, settings: Settings) -> dic
 
 @contextlib.contextmanager
 def _on_one_thread() -> Iterator[None]:
+    import cv2  # The GPU rows do without it.
+
     threads = torch.get_num_threads(), cv2.getNumThreads()
     torch.set_num_threads(1)
     cv2.setNumThreads(1)

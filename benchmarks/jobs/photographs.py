@@ -7,7 +7,6 @@ from importlib.resources import files as package_files
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 import torchvision
@@ -82,6 +81,8 @@ def with_torchvision(paths: Sequence[Path], device: str = "cpu") -> Any:
 
 
 def with_opencv(paths: Sequence[Path]) -> Array:
+    import cv2  # The GPU rows do without it.
+
     batch = np.empty((len(paths), 3, CROP, CROP), np.float32)
     for planes, path in zip(batch, paths, strict=True):
         pixels = _rgb(path)
@@ -103,6 +104,8 @@ def require_alike(result: Array, peer: Callable[[], Any], name: str) -> None:
 
 
 def _rgb(path: Path) -> Array:
+    import cv2
+
     return cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)
 
 

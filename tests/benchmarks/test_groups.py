@@ -47,6 +47,7 @@ def test_cpu(run_group):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("one_server")
 def test_gpu_on_the_emulator(run_group, emulated, monkeypatch):
     from benchmarks import gpu
     from benchmarks.contest import Arena

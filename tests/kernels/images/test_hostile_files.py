@@ -56,9 +56,7 @@ def mutated(file, chance):
 def with_right_checksums(png):
     """Or nearly every mutation would stop at one."""
     at = 8
-    while at + 12 <= len(png) and (end := at + 8 + int.from_bytes(png[at : at + 4])) + 4 <= len(
-        png
-    ):
+    while (end := at + 8 + int.from_bytes(png[at : at + 4])) + 4 <= len(png):
         png[end : end + 4] = zlib.crc32(png[at + 4 : end]).to_bytes(4)
         at = end + 4
     return bytes(png)
