@@ -1,6 +1,7 @@
 """What the jobs share: a server, and a race that also counts bytes and CPU time."""
 
 import contextlib
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -24,12 +25,15 @@ class Served:
 
 
 @contextlib.contextmanager
-def serving(device: str = "cpu") -> Iterator[Served]:
+def serving(device: str = "cpu", cores: int | None = None) -> Iterator[Served]:
     """Without the check at start-up, so a job must run once before it is timed."""
-    with (
-        ServerProcess(quick=True, OPWIRE_DEVICE=device) as server,
-        opwire.Client(server.address) as client,
-    ):
+    usable = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(usable)[:cores])  # The server inherits this thread's.
+    try:
+        starting = ServerProcess(quick=True, OPWIRE_DEVICE=device)
+    finally:
+        os.sched_setaffinity(0, usable)
+    with starting as server, opwire.Client(server.address) as client:
         yield Served(client, server.address, server.process.pid)
 
 

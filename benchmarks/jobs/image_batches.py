@@ -55,7 +55,7 @@ def run(settings: Settings, report: Report) -> None:
         with (
             report.attempting(table, name, list(scored)),
             tempfile.TemporaryDirectory() as folder,
-            frame.serving() as served,
+            frame.serving(cores=1 if table == core else None) as served,
         ):
             paths = photographs.write(Path(folder), size, settings.sizes.files)
             cells = measure(paths, served, settings)
@@ -79,7 +79,7 @@ def _against_pillow(paths: Sequence[Path], served: Served, settings: Settings) -
 
 
 def _for_each_core(paths: Sequence[Path], served: Served, settings: Settings) -> dict[str, object]:
-    """The server's CPU time, transport included, against that of a peer on one thread."""
+    """The CPU time of a server on one core, transport included, against a peer's on one thread."""
     ours = partial(_job, paths, served.client)
     peers = {
         "OpenCV": partial(photographs.with_opencv, paths),

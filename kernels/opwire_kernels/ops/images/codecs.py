@@ -56,7 +56,7 @@ def decode_plain_jpeg(file: bytes, header: Header, channels: int, shrink: int) -
         return pixels
     luma = np.empty((height, width, 1), np.uint8)
     for rows in _strips(height, width):
-        luma[rows, :, 0] = Image.fromarray(pixels[rows]).convert("L")
+        luma[rows, :, 0] = np.asarray(Image.fromarray(pixels[rows]).convert("L"))
     return luma
 
 

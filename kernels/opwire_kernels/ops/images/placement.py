@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opwire_kernels.algorithms import Algorithm, Target
 from opwire_kernels.checks import Pair
@@ -165,7 +165,10 @@ def place(
             (whole.whole.rows, whole.whole.columns), both, _BACKWARDS[orientation], strict=True
         )
     )
-    fields = {field.name: getattr(whole, field.name) for field in dataclasses.fields(whole)} | {
+    fields: dict[str, Any] = {
+        each.name: getattr(whole, each.name) for each in dataclasses.fields(whole)
+    }
+    fields |= {
         "source": TensorSpec((1, rows.inputs, columns.inputs, framing.channels), UINT8),
         "input_size": (rows.inputs, columns.inputs),
         "output_size": (rows.outputs, columns.outputs),

@@ -27,8 +27,14 @@ def did_harm(shrunk: Array, both: tuple[Span, Span], shrink: int) -> bool:
     if min(shrunk.shape[:2]) < 3:
         return True
     step = max(len(shrunk) // _SAMPLED_ROWS, 1)
-    above, rows, below = shrunk[:-2:step], shrunk[1:-1:step].astype(np.int16), shrunk[2::step]
-    down = np.abs(2 * rows - above - below).mean()
-    across = np.abs(2 * rows[:, 1:-1] - rows[:, :-2] - rows[:, 2:]).mean()
+    above, rows, below = (
+        shrunk[part].astype(np.int16) for part in np.s_[:-2:step, 1:-1:step, 2::step]
+    )
+    roughness = _bend(above, rows, below) + _bend(rows[:, :-2], rows[:, 1:-1], rows[:, 2:])
     ratio = min((span.stop - span.start) / span.resized for span in both) / shrink
-    return bool(down + across > _MOST_ROUGHNESS * ratio)
+    return roughness > _MOST_ROUGHNESS * ratio
+
+
+def _bend(before: Array, middle: Array, after: Array) -> float:
+    """The mean size of the second differences. `mean` takes several times as long as this sum."""
+    return int(np.abs(2 * middle - before - after).sum(dtype=np.uint32)) / middle.size
