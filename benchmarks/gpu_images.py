@@ -50,7 +50,7 @@ def _measure(
         "host": served.client.with_options(algorithm={"decode_images": "host"}),
     }
     for client in clients.values():
-        photographs.require_alike(client.get(ours(client)), peer, "torchvision")
+        photographs.require_alike(ours(client).numpy(), peer, "torchvision")
     steps = {name: partial(ours, client) for name, client in clients.items()}
     costs = frame.race({**steps, "peer": peer}, served, settings.effort)
     cells = frame.cells(costs["opwire"], costs["peer"], frame.bytes_moved(ours, served.client))

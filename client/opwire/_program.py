@@ -89,7 +89,7 @@ class Program(Request):
         return results
 
     def _describe(self, wanted: Sequence[Any]) -> None:
-        values = [entry.value if isinstance(entry, Keep) else entry for entry in wanted]
+        values: list[Any] = [entry.value if isinstance(entry, Keep) else entry for entry in wanted]
         nodes = tuple(map(self._node, _steps_behind(values)))
         results = []
         for place, (entry, value) in enumerate(zip(wanted, values, strict=True)):

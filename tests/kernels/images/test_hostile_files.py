@@ -24,6 +24,7 @@ SEEDS = ORDINARY | {
     "16 bits": file_of(np.uint16(PIXELS[..., 0]) * 257),
     "a jpeg that is shrunk": file_of(picture(150, 170), "jpeg"),
 }
+JPEGS = [name for name, file in SEEDS.items() if file.startswith(JPEG[:3])]
 MUTATIONS = 40  # Of each.
 
 
@@ -63,10 +64,16 @@ def with_right_checksums(png):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", SEEDS)
+@pytest.mark.parametrize(
+    ("backend", "name"),
+    [
+        *(("cpu", name) for name in SEEDS),
+        *(("emulated", name) for name in JPEGS),
+        *(pytest.param("cuda", name, marks=pytest.mark.gpu) for name in JPEGS),
+    ],
+    indirect=["backend"],
+)
 def test_a_mutated_file_gives_an_image_or_an_error_that_names_it(backend, name):
-    if backend.name != "cpu" and not SEEDS[name].startswith(JPEG[:3]):
-        pytest.skip("only JPEG has a decoder of its own on a GPU")
     chance, outcomes = random.Random(name), set()
     for _ in range(MUTATIONS):
         file, channels = mutated(SEEDS[name], chance), chance.choice([1, 3, 3, 3, 4])
@@ -78,6 +85,7 @@ def test_a_mutated_file_gives_an_image_or_an_error_that_names_it(backend, name):
     assert {"refused"} <= outcomes <= {"refused", (1, 8, 8)}
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Of some formats.
 def test_of_all_that_pillow_can_write_only_three_formats_reach_a_decoder(cpu, monkeypatch):
     Image.init()
     files = {}
