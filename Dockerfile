@@ -23,7 +23,7 @@ ARG GPU_ARCHITECTURES="75 80 86 89 90"
 COPY . /source
 WORKDIR /source
 RUN python3 -m venv /opt/opwire \
- && /opt/opwire/bin/pip install --no-cache-dir --constraint constraints.txt ".[${EXTRA}]" \
+ && /opt/opwire/bin/pip install --no-cache-dir --constraint constraints.txt ".[${EXTRA},otel]" \
  && /opt/opwire/bin/pip uninstall --yes pip setuptools \
  && OPWIRE_CACHE_DIR=/opt/opwire/cache /opt/opwire/bin/python tools/precompile.py \
       "${OPWIRE_DEVICE}" --architectures "${GPU_ARCHITECTURES}" \

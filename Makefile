@@ -21,7 +21,7 @@ PIP_INSTALL := .venv/bin/python -m pip install --quiet --constraint constraints.
 # The prerequisites for extras (extra-NAME) and dependency groups (group-NAME) of pyproject.toml.
 needs = $(if $(OWN_VENV),$(addprefix $(MARKS)/,$(1)))
 SERVER := $(call needs,extra-$(or $(CUDA_EXTRA),server))
-TESTING := $(SERVER) $(call needs,group-test $(if $(CUDA_EXTRA),,group-nvrtc))
+TESTING := $(SERVER) $(call needs,extra-otel group-test $(if $(CUDA_EXTRA),,group-nvrtc))
 CONFORMING := $(if $(filter sass,$(DEVICE)),$(TESTING),$(SERVER))
 GPU_CHECKING := $(if $(CUDA_EXTRA),$(TESTING) $(call needs,group-peers),$(SERVER))
 
@@ -94,7 +94,7 @@ image-check: $(SERVER) ## Build the image, start it and call it [EXTRA= BASE_IMA
 	$(RUN) -m tools.image_check --extra $(EXTRA) $(call flag,--base,$(BASE_IMAGE)) $(ARGS)
 
 # mypy checks opwire.torch against the real torch.
-lint: $(SERVER) $(call needs,group-lint group-peers) ## Check style, types, imports, protos and generated code
+lint: $(SERVER) $(call needs,extra-otel group-lint group-peers) ## Check style, types, imports, protos and generated code
 	$(RUN) -m ruff check
 	$(RUN) -m ruff format --check
 	@$(TOOL) clang-format --dry-run --Werror $(CPP_SOURCES)

@@ -69,6 +69,8 @@ def is_healthy(engine: Engine, health_address: str) -> bool:
 def check_defaults(engine: Engine) -> None:
     user = engine.configuration()["User"]
     require(user.partition(":")[0] not in ("", "0", "root"), f"it runs as {user}, not as root")
+    tracing = engine.command(["python", "-c", "import opwire_server._telemetry.otlp"], {})
+    require(subprocess.run(tracing, check=False).returncode == 0, "it has OpenTelemetry")
     with started(engine, {}) as (ready, log):
         require(not ready and "beyond loopback" in log, "it demands access control", log)
 

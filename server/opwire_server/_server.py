@@ -42,6 +42,7 @@ from opwire_server._loop import LoopMonitor
 from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._scheduling.codec_pool import most_for_one_file
 from opwire_server._telemetry.metrics import Metrics
+from opwire_server._telemetry.traces import start_traces
 
 # The time that a stopping server gives written replies to reach their clients.
 _FLUSH_SECONDS = 5.0
@@ -79,6 +80,7 @@ class Server:
         self._health = Health()
         self.pipeline = Pipeline(engine, settings, limits, self._on_fault)
         self._metrics = Metrics(self.pipeline, self._access, lambda: self._health.ready)
+        self._traces = start_traces()
 
     async def serve(
         self,
@@ -108,6 +110,8 @@ class Server:
             if self._local_socket:
                 await self._local_socket.close()
             housekeeping.close()
+            if self._traces:
+                self._traces.close()
             self._metrics.stop()
             self._health.probes.stop()
             self.pipeline.close()
@@ -121,7 +125,7 @@ class Server:
 
     async def _listen(self, housekeeping: Housekeeping) -> None:
         settings = self._settings
-        rpcs = Rpcs(self.pipeline, self._access, self._metrics)
+        rpcs = Rpcs(self.pipeline, self._access, self._metrics, self._traces)
         server = ports.new_server(rpcs.interceptors(), MAX_MESSAGE_BYTES, SPARE_RPCS)
         service = Service(self.pipeline)
         held = HeldStreams(self.pipeline, self._access, rpcs, service.execute)
@@ -210,6 +214,8 @@ class Server:
         self._health.set(ready=False, alive=self.fault is None)
         # A held stream would keep its client on this replica, whatever the health check says.
         self._close_held_streams()
+        if self._traces:  # By the end of the drain we then know whether the collector answers.
+            self._traces.start_flush()
         await asyncio.sleep(self._notice_seconds)
         self.pipeline.refuse_new_calls("the server is shutting down")
         self._close_held_streams()  # Some may have been opened during the notice.

@@ -52,7 +52,7 @@ def test_a_cancelled_call_shows_the_node_that_was_running(server, logged):
     async def start_and_cancel():
         async with opwire.AsyncClient(server.address) as client:
             call = asyncio.ensure_future(client.call("acme.slow", X))
-            await asyncio.to_thread(acme.started.wait)
+            assert await asyncio.to_thread(acme.started.wait, 30)
             await asyncio.sleep(SLOW_SECONDS)
             call.cancel()
             return await asyncio.to_thread(logged, code="CANCELLED")

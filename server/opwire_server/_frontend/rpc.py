@@ -22,6 +22,7 @@ from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._telemetry.logs import log_calls
 from opwire_server._telemetry.metrics import Metrics
 from opwire_server._telemetry.reports import report_of
+from opwire_server._telemetry.traces import Traces
 
 # (call, request, context) -> response. A streaming method reads and writes through the context.
 Body: TypeAlias = Callable[[Call, Any, Any], Awaitable[Any]]
@@ -34,10 +35,13 @@ _log = logging.getLogger("opwire.server")
 
 
 class Rpcs:
-    def __init__(self, pipeline: Pipeline, access: Access, metrics: Metrics) -> None:
+    def __init__(
+        self, pipeline: Pipeline, access: Access, metrics: Metrics, traces: Traces | None
+    ) -> None:
         self._pipeline = pipeline
         self._access = access
         self._metrics = metrics
+        self._traces = traces
         self._unobserved: list[Call] = []
         self._gate = Gate(access, pipeline.settings.stall_limit, self.refuse)
 
@@ -114,6 +118,8 @@ class Rpcs:
         calls, self._unobserved = self._unobserved, []
         self._metrics.record(calls)
         log_calls(calls)
+        if self._traces:
+            self._traces.record(calls)
 
     def _record_failure(self, call: Call, error: Exception) -> None:
         if isinstance(error, KernelError):

@@ -37,8 +37,8 @@ class Call:
     traceparent: str = ""  # These two are the caller's W3C trace context, unchecked.
     tracestate: str = ""
     operator: str = "none"
-    state: str = "starting"  # The stage that it has reached, as `opwire calls` shows it.
     claim: Claim | None = None  # Set once it has asked for device memory.
+    states: list[tuple[str, float]] = field(default_factory=list)  # Each with when it began.
     cancellation: str = ""  # What to tell its caller, once `Pipeline.cancel` has ended it.
     code: str = "OK"
     reason: str = ""
@@ -66,6 +66,14 @@ class Call:
     def caller(self) -> Account:
         assert self.account is not None
         return self.account
+
+    @property
+    def state(self) -> str:
+        """The stage that it has reached, as `opwire calls` shows it."""
+        return self.states[-1][0] if self.states else "starting"
+
+    def enter(self, state: str) -> None:
+        self.states.append((state, time.monotonic()))
 
     def add_device_time(self, node: int | None, seconds: float, start: float, end: float) -> None:
         self.device_seconds += seconds

@@ -145,7 +145,7 @@ class Pipeline:
     async def plan(
         self, call: Call, program: messages.Program, remote_inputs: frozenset[str]
     ) -> ProgramPlan:
-        call.state = "planning"
+        call.enter("planning")
         call.operator = _label(program, self.engine.operators)
         call.host.hold(call.host.held + program.ByteSize() * _PARSED_GROWTH)
         self.check_load(call)
@@ -192,13 +192,13 @@ class Pipeline:
             plan = await self.plan(call, request.program, remote_inputs)
         with Execution(self._machinery, call, request, plan) as execution:
             if not execution.ask_for_admission(carrier.accept(execution)):
-                call.state = "waiting"
+                call.enter("waiting")
                 await carrier.wait_for_admission(execution)
-            call.state = "receiving"
+            call.enter("receiving")
             await carrier.receive(execution)
-            call.state = "running"
+            call.enter("running")
             results = await execution.run(carrier.data, whole_results=carrier.whole_results)
-            call.state = "sending"
+            call.enter("sending")
             await carrier.send(execution, results)
             execution.keep_results()
 

@@ -80,10 +80,10 @@ class InferenceService:
         async def body(call: Call, unused_iterator: Any, context: Any) -> None:
             call.host.hold(self._idle_call_bytes)
             call.host.check_share()
-            call.state = "waiting"
+            call.enter("waiting")
             async with call.host.prepay(self._message_limit, self._pipeline.settings.wait_limit):
                 call.queue_seconds += time.monotonic() - call.start
-                call.state = "receiving"
+                call.enter("receiving")
                 await self._write(call, context, await answer(call, context))
 
         return rpcs.handler(name, body, routine=name != "ModelInfer")
