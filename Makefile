@@ -76,7 +76,7 @@ stress: $(TESTING) ## Load a server with many tenants, some of them unruly [ARGS
 cluster-check: $(TESTING) ## Check deploy/, proxies and stock clients [CASES=folder]
 	$(RUN) -m tests.cluster.check $(call flag,--cases,$(CASES)) $(ARGS)
 
-bench: $(SERVER) $(call needs,group-peers) ## Run the benchmarks [ARGS=flags]
+bench: $(SERVER) $(call needs,extra-otel group-peers) ## Run the benchmarks [ARGS=flags]
 	$(RUN) -m benchmarks $(ARGS)
 
 gpu-check: $(GPU_CHECKING) ## Check a real GPU [STEPS= CASES= PYTHON= WHEELS= OUT=]

@@ -100,8 +100,16 @@ def test_an_async_client_against_the_release(run_group, tiny):
 
 @pytest.mark.usefixtures("one_server")
 def test_service(run_group, tiny):
-    everything = dataclasses.replace(tiny, only=re.compile("."))  # The cold start too.
-    assert_all_measured(*run_group("service", everything))
+    only = re.compile("^(?!Reports and traces)")  # The cold start too.
+    assert_all_measured(*run_group("service", dataclasses.replace(tiny, only=only)))
+
+
+@pytest.mark.slow
+def test_reports_and_traces(run_group, tiny):
+    pytest.importorskip("opentelemetry.sdk")
+    only = re.compile("^Reports and traces")
+    status, document = run_group("service", dataclasses.replace(tiny, only=only))
+    assert (status, len(document["rows"])) == (0, 5)
 
 
 @pytest.mark.slow

@@ -95,6 +95,7 @@ class Rpcs:
         """Ends an RPC with an error that belongs to no single call."""
         caller = Caller(self._access, context)
         call = Call("refused", peer=caller.peer, token=caller.token)
+        _read_headers(call, context)
         with contextlib.suppress(CallError):
             call.account = self._pipeline.ledger.account(caller.identify())
         self._record_failure(call, refusal)
