@@ -9,6 +9,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -282,6 +283,7 @@ def test_shutdown_does_not_wait_for_a_collector_that_is_known_to_be_down(monkeyp
                 export.setblocking(False)
                 with pytest.raises(BlockingIOError):
                     list(iter(lambda: export.recv(MIB), b""))
+    wait_until(lambda: "opwire-traces" not in [each.name for each in threading.enumerate()])
 
 
 @pytest.mark.parametrize(
@@ -298,7 +300,8 @@ def test_shutdown_does_not_wait_for_a_collector_that_is_known_to_be_down(monkeyp
 def test_variables_that_leave_it_off(variables, caplog, given, warning):
     with environment(**variables | given):
         assert traces.start_traces() is None
-    assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+    ours = [record.message for record in caplog.records if record.name == "opwire.server"]
+    assert [warning in message for message in ours] == [True] * bool(warning)
 
 
 def test_without_the_extra_the_log_names_it(variables, caplog, monkeypatch):
@@ -306,7 +309,7 @@ def test_without_the_extra_the_log_names_it(variables, caplog, monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.resources", None)
     with environment(**variables):
         assert traces.start_traces() is None
-    (record,) = caplog.records
+    (record,) = (record for record in caplog.records if record.name == "opwire.server")
     assert (record.levelno, "opwire[otel]" in record.message) == (logging.WARNING, True)
 
 

@@ -1,5 +1,6 @@
 """Sends spans to a collector with OpenTelemetry's SDK, which reads its own OTEL_* variables."""
 
+import logging
 import random
 import threading
 import time
@@ -16,6 +17,7 @@ from opwire_server._telemetry.spans import add_spans
 
 _EXPORT_SECONDS = 1.0  # At shutdown, a collector that takes longer over one batch counts as down.
 _CLOSE_SECONDS = 3.0  # For all batches.
+_log = logging.getLogger("opwire.server")
 
 
 class OtlpTraces:
@@ -44,12 +46,16 @@ class OtlpTraces:
         deadline = time.monotonic() + _CLOSE_SECONDS
         while closing.is_alive() and not self._exporter.is_down and time.monotonic() < deadline:
             closing.join(0.01)
+        if closing.is_alive():
+            _log.warning("dropping the last spans, since the collector does not take them")
+            _in_background(self._exporter.shutdown)  # It ends the exporter's retries.
 
 
 class _WatchedExporter(SpanExporter):
     def __init__(self, exporter: SpanExporter) -> None:
         self._exporter = exporter
         self._trying_since: float | None = None  # None while the last export has succeeded.
+        self._closed = False
 
     @property
     def is_down(self) -> bool:
@@ -57,6 +63,8 @@ class _WatchedExporter(SpanExporter):
         return since is not None and time.monotonic() - since > _EXPORT_SECONDS
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        if self._closed:
+            return SpanExportResult.FAILURE
         self._trying_since = self._trying_since or time.monotonic()
         result = self._exporter.export(spans)
         if result is SpanExportResult.SUCCESS:
@@ -64,7 +72,9 @@ class _WatchedExporter(SpanExporter):
         return result
 
     def shutdown(self) -> None:
-        self._exporter.shutdown()
+        if not self._closed:
+            self._closed = True
+            self._exporter.shutdown()
 
 
 class _Ids(IdGenerator):
