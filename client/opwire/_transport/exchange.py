@@ -52,7 +52,7 @@ def pack(request: Request) -> framing.Parts:
 
 
 def read_reply(reply: bytes | memoryview) -> Outcome:
-    payloads: Sequence[Any]  # Each is bytes or a memoryview.
+    payloads: Any  # A list of bytes or of memoryviews.
     if len(reply) > _SMALL_REPLY_BYTES:
         response, payloads = framing.unpack(messages.ExecuteResponse, reply)
     else:
