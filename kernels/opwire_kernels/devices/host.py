@@ -33,7 +33,7 @@ def usable_memory(cgroup: Path = _CGROUP) -> int:
 
 
 def return_freed_memory() -> None:
-    """From the C library's heap to the operating system."""
+    """Gives the free memory of the C library's heap back to the operating system."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
         trim(0)
 

@@ -14,7 +14,7 @@ from cupy.cuda import runtime
 
 
 class JpegDecoders:
-    """Any thread may call it, inside the `Context`. They are made when the first file comes."""
+    """A pool of decoders, made at first use. Any thread may call it, inside the `Context`."""
 
     def __init__(self, context: Context, index: int, memory: int) -> None:
         """The library's own buffers should fit `memory` bytes of the device."""

@@ -26,7 +26,7 @@ _importing = threading.Lock()
 
 @functools.cache
 def folder() -> Path | None:
-    """None if the library is not installed."""
+    """The library's folder, or None if it is not installed."""
     with contextlib.suppress(ImportError):
         if (found := importlib.util.find_spec(_PACKAGE)) and found.origin:
             return Path(found.origin).parent
@@ -70,14 +70,14 @@ class JpegDecoder:
 
 @functools.cache
 def _library() -> Any:
-    """Its import loads every codec in a folder, so it is shown a folder with those for JPEG."""
+    """Imports the library. It loads every codec in a folder, so give it one with only JPEG's."""
     if (package := folder()) is None:
         raise DeviceUnavailableError("nvImageCodec is not installed")
     with contextlib.suppress(ImportError, DeviceUnavailableError):  # The CPU back end needs none.
         from opwire_kernels.devices.cuda import installation
 
         installation.library("nvjpeg")
-    os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")  # Or strangers' files would fill the log.
+    os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")  # Or bad files would fill the log.
     with tempfile.TemporaryDirectory() as shown:
         for pattern in _JPEG_EXTENSIONS:
             for extension in package.glob(f"extensions/{pattern}"):

@@ -1,4 +1,4 @@
-"""Between files and pixels, through the codec libraries.
+"""Converts between files and pixels, with the codec libraries.
 
 simplejpeg (libjpeg-turbo) does ordinary JPEG files, since it is the quickest. Pillow does the rest.
 """
@@ -24,9 +24,10 @@ from opwire_kernels.tensors import Array, ceil_div
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _STRIP_PIXELS = 1 << 16
-# libjpeg's words for pixels that it had to make up. Cameras often earn its other complaints.
+# libjpeg's warnings that mean it had to invent pixels. Good files from cameras often cause others.
 _LOST_PIXELS = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
-_GREY_KEY_SCALES = {"L;2": 85, "L;4": 17}  # Pillow scales such pixels, but not the one to hide.
+# Pillow scales 2- and 4-bit grey pixels by these factors, but not the transparent grey value.
+_GREY_KEY_SCALES = {"L;2": 85, "L;4": 17}
 _MARKS = 91, 166
 
 
@@ -39,7 +40,7 @@ def is_plain_jpeg(header: Header) -> bool:
 
 
 def decode_plain_jpeg(file: bytes, header: Header, channels: int, shrink: int) -> Array:
-    """The stored pixels, made smaller by a factor of 1, 2, 4 or 8."""
+    """Decodes the stored (not yet upright) pixels, shrunk by a factor of 1, 2, 4 or 8."""
     height, width = (ceil_div(length, shrink) for length in header.stored_size)
     colours = "RGBA" if channels == 4 else "GRAY" if (channels, header.mode) == (1, "L") else "RGB"
     least: dict[str, Any] = {"min_height": height, "min_width": width} if shrink > 1 else {}
@@ -61,7 +62,7 @@ def decode_plain_jpeg(file: bytes, header: Header, channels: int, shrink: int) -
 
 
 def decode(file: bytes, header: Header, channels: int) -> Array:
-    """The stored pixels of any file that `read_header` has passed. Raises BadFileError."""
+    """Decodes the stored pixels of any file that `read_header` accepts. Raises BadFileError."""
     with blaming_the_file():
         if header.format == "PNG":
             return _decode_png(file, channels)
@@ -70,10 +71,10 @@ def decode(file: bytes, header: Header, channels: int) -> Array:
 
 
 def memory(header: Header, channels: int, shrink: int | None) -> int:
-    """Bytes for `decode_plain_jpeg`, or with no `shrink`, for `decode`."""
+    """The bytes that `decode_plain_jpeg` needs, or that `decode` needs if `shrink` is None."""
     height, width = (ceil_div(length, shrink or 1) for length in header.stored_size)
     between = 3 if channels == 1 else 0
-    if shrink is None:  # Other formats have Pillow's image in `decoder_bytes`.
+    if shrink is None:  # For other formats, `decoder_bytes` already counts Pillow's image.
         between = 4 if header.format == "JPEG" or channels == 4 else 0
     strip = 32 * min(height * width, max(_STRIP_PIXELS, width))
     return header.decoder_bytes + height * width * (channels + between) + strip
@@ -92,7 +93,7 @@ def encode(pixels: Array, kind: str, quality: int) -> bytes:
 
 
 def _strips(height: int, width: int) -> Iterator[slice]:
-    """Pillow copies an image several times on its way to an array. Strips keep those small."""
+    """Cuts an image into strips of rows, since Pillow makes several copies of what it converts."""
     rows = max(_STRIP_PIXELS // width, 1)
     return (slice(top, min(top + rows, height)) for top in range(0, height, rows))
 
@@ -110,7 +111,7 @@ def _to_array(
 
 
 class _MarkedPngFile(PngFile):
-    """Pillow says nothing if the data ends some rows early. A mark left in the corner shows it."""
+    """Detects data that ends early, which Pillow ignores, by marking the corner before decoding."""
 
     def __init__(self, file: bytes, mark: int) -> None:
         super().__init__(Reader(file))
@@ -129,18 +130,20 @@ class _MarkedPngFile(PngFile):
             self._marked = self.im.getpixel(self._corner()[0])
 
     def _corner(self) -> list[tuple[int, int]]:
-        """Four pixels, since an interlaced file ends with the odd rows or columns."""
+        """The last four pixels, since an interlaced file may end with the odd rows or columns."""
         columns, rows = (range(max(length - 2, 0), length) for length in self.size)
         return [(x, y) for x in columns for y in rows]
 
 
 def _decode_png(file: bytes, channels: int) -> Array:
     image = _MarkedPngFile(file, _MARKS[0])
-    if suspects := image.marks_left():  # They may just have the mark's colour.
+    # The real pixels may have the mark's colour, so try another.
+    if suspects := image.marks_left():
         image = _MarkedPngFile(file, _MARKS[1])
         if suspects & image.marks_left():
             raise BadFileError("is cut short")
-    if image.default_image and image.is_animated:  # That one is for viewers that cannot animate.
+    # The default image is only for viewers that cannot animate, so take the first frame.
+    if image.default_image and image.is_animated:
         image.seek(1)
     hidden = image.info.pop("transparency", None)  # One colour, or the alpha of a palette.
     if image.mode == "I;16":
@@ -162,7 +165,10 @@ def _narrow_grey(wide: Array, hidden: int | None) -> Image.Image:
 
 
 def _hide_wide_colour(pixels: Array, file: bytes, hidden: Array) -> Array:
-    """Pillow keeps the high bytes of 16-bit colours. Told the wrong byte order, it has the low."""
+    """Makes one 16-bit RGB colour transparent.
+
+    Pillow keeps only the high bytes. Decoding again with the wrong byte order gives the low ones.
+    """
     low = PngFile(Reader(file))
     low.tile = [low.tile[0]._replace(args="RGB;16L")]
     for rows in _strips(low.height, low.width):

@@ -15,7 +15,7 @@ Box = tuple[float, float, float, float]
 WHOLE: Box = 0, 0, 1, 1
 
 _MOST_NAMED = 10
-_COPIES_OF_A_FILE = 3  # Ours, and what Pillow keeps of it while it reads the header.
+_COPIES_OF_A_FILE = 3  # Our copy, and those that Pillow makes while it reads the header.
 
 
 class File(NamedTuple):
@@ -48,14 +48,14 @@ def checked_boxes(boxes: Array) -> Array:
 
 
 def refuse_bad_files(faults: dict[int, str]) -> None:
-    """Clients find "files[N]" in the text, and add the path."""
+    """Raises an error that names the bad files. Clients find "files[N]" in it, and add the path."""
     if faults:
         named = [f"files[{number}] {faults[number]}" for number in sorted(faults)[:_MOST_NAMED]]
         raise RejectedError(". ".join(named) + ". There are more" * (len(faults) > _MOST_NAMED))
 
 
 class Files:
-    """Reads them from the device on the pool's threads, since a GPU makes its readers wait."""
+    """A call's files. The pool's threads read them from the device, since a GPU's reads block."""
 
     def __init__(self, run: PooledRun, data: Any, lengths: Any, boxes: Any = None) -> None:
         self._run = run
@@ -67,7 +67,7 @@ class Files:
             file_ends(np.empty(0, np.int64), data.shape[0])
 
     def for_each(self, task: Callable[[File], Piece], numbers: Sequence[int]) -> None:
-        """A task may raise BadFileError, which `refuse_bad_ones` reports."""
+        """Runs `task` on these files. It may raise BadFileError, for `refuse_bad_ones`."""
         self._run.spread(lambda place: self._piece(task, numbers[place]), len(numbers))
 
     def refuse_bad_ones(self) -> None:

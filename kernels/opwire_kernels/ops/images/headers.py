@@ -1,4 +1,4 @@
-"""Says what a stranger's file holds, without decoding its pixels.
+"""Reads what an untrusted file says about itself, without decoding its pixels.
 
 Pillow reads the headers. Its three readers are named one by one, because `Image.open` would try
 dozens more.
@@ -41,16 +41,18 @@ _SIGNATURES = {
     }.items()
 }
 _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
-# Each scan of a JPEG is a pass over the whole image, and may take a dozen bytes. Ten are usual.
+# Each scan of a JPEG costs a pass over the whole image, yet may take only a dozen bytes of the
+# file. Real files have about ten.
 _MOST_SCANS = 100
-# Pillow takes a file apart in Python, and keeps the parts. Real files have few, or large ones.
+# These limit the reads of one file. Pillow parses each part in Python and keeps it, and real files
+# have few parts, or large ones.
 _FREE_READS, _BYTES_PER_READ = 10_000, 256
 _MOST_EXIF_READS = 2000
 _SKIPPED_CHUNKS = b"iCCP", b"iTXt", b"tEXt", b"zTXt"
 
 
 class BadFileError(Exception):
-    """The text follows the file's name, as in "is empty"."""
+    """Its text is written to follow the file's name, as in "is empty"."""
 
 
 @dataclass(frozen=True)
@@ -58,14 +60,14 @@ class Header:
     format: str
     stored_size: Pair
     orientation: int  # EXIF's, from 1 to 8.
-    mode: str  # Pillow's.
+    mode: str  # Pillow's name for the pixel format, such as "RGB".
     decoder_bytes: int  # What the codec holds, beside the pixels that it hands over.
     length: int  # How much of the file the codec may be given.
     baseline: bool  # A JPEG file of one scan, in grey or YCbCr.
 
     @property
     def size(self) -> Pair:
-        """Of the upright image."""
+        """The (height, width) of the upright image."""
         height, width = self.stored_size
         return (width, height) if self.orientation > 4 else (height, width)
 
@@ -82,7 +84,7 @@ class _Opened(NamedTuple):
 
 
 class Reader(io.BytesIO):
-    """Stops a parser that a file sends through a million tiny parts."""
+    """A file that allows only so many reads, so that a million tiny parts cannot stall a parser."""
 
     def __init__(self, file: bytes, reads: int | None = None) -> None:
         super().__init__(file)
@@ -105,7 +107,7 @@ class _ExifReader(Reader):
 
 class JpegFile(JpegImagePlugin.JpegImageFile):
     def getexif(self) -> Image.Exif:
-        """Pillow would read it all while it opens the file, only to learn the resolution."""
+        """Skips EXIF, which Pillow would parse in full on opening, only for the resolution."""
         return Image.Exif()
 
 
@@ -116,17 +118,17 @@ class _PngStream(PngImagePlugin.PngStream):
 
 
 class PngFile(PngImagePlugin.PngImageFile):
-    """Skips texts and profiles. Pillow would inflate each, and refuse the file over a large one."""
+    """Skips text and colour profiles. Pillow would inflate them, and refuse a large one."""
 
     def __setattr__(self, name: str, value: object) -> None:
-        if type(value) is PngImagePlugin.PngStream:  # Pillow makes it, and reads on at once.
+        if type(value) is PngImagePlugin.PngStream:  # Swap it before Pillow reads from it.
             value.__class__ = _PngStream
         super().__setattr__(name, value)
 
 
 @contextlib.contextmanager
 def blaming_the_file() -> Iterator[None]:
-    """Parsers raise exceptions of all kinds on damaged files."""
+    """Turns whatever a parser raises on a damaged file into BadFileError."""
     try:
         yield
     except (BadFileError, MemoryError):
@@ -164,7 +166,7 @@ def _check_size(width: int, height: int, pixel_limit: int) -> None:
 
 
 def _webp_size(file: bytes) -> Pair | None:
-    """Pillow's function for it is private, so a later version may lack it."""
+    """The declared size, or None if this Pillow lacks the private function that reads it."""
     read_size = getattr(WebPImagePlugin, "_get_size", None)
     return read_size(file) if read_size else None
 
@@ -172,7 +174,7 @@ def _webp_size(file: bytes) -> Pair | None:
 def _open_jpeg(file: bytes) -> _Opened:
     reader = Reader(file)
     image = JpegFile(reader)
-    start = reader.tell()  # Of the first scan's data.
+    start = reader.tell()  # Where the first scan's data begins.
     if file.rfind(_END_OF_IMAGE, start) < 0:
         raise BadFileError("is cut short")
     rows, length = 256 * image.width, len(file)
@@ -192,7 +194,7 @@ def _open_jpeg(file: bytes) -> _Opened:
 
 
 def _is_ycbcr(image: JpegFile) -> bool:
-    """Adobe's marker, or the components' names, can say that the three are RGB."""
+    """True for three components, unless Adobe's marker or their names say that they are RGB."""
     names = bytes(layer[0] for layer in image.layer)
     return image.mode == "RGB" and image.info.get("adobe_transform") != 0 and names != b"RGB"
 
@@ -218,7 +220,7 @@ _OPENERS = {"JPEG": _open_jpeg, "PNG": _open_png, "WebP": _open_webp}
 
 
 def _orientation(image: ImageFile.ImageFile) -> int:
-    """Like a viewer, it takes what it can from damaged EXIF data, and shows the image anyway."""
+    """The EXIF orientation, or 1. As in a viewer, damaged EXIF data does not fail the file."""
     exif = image.info.get("exif")
     if not isinstance(exif, bytes):
         return 1

@@ -23,7 +23,7 @@ _ENCODER_BYTES = {"jpeg": 1, "png": 4, "webp": 32}
 
 
 class _OneThread:
-    """Stands in for a CpuRun. The pool's other threads have files of their own."""
+    """Stands in for a CpuRun, on one thread: the pool's other threads have files of their own."""
 
     target = Target(workspace_budget=4 << 20)
 
@@ -119,7 +119,8 @@ def _encode(run: PooledRun, problem: Encode, x: Any) -> tuple[Any, Any]:
             f"an image of x needs {memory >> 20} MiB to encode; --codec-memory-limit leaves a "
             f"file {run.limits.memory_bytes >> 20} MiB"
         )
-    files: list[Any] = [None] * count  # Tensors, since the device's memory is what is reserved.
+    # Kept in device tensors, since the call has reserved device memory for them.
+    files: list[Any] = [None] * count
     lengths = np.zeros(count, INT64)
 
     def encode(number: int) -> Piece:

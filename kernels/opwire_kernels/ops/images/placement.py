@@ -34,13 +34,13 @@ _BACKWARDS = {
 class Span(NamedTuple):
     """What happens along one axis of the upright image."""
 
-    length: int  # Of the image.
-    start: int  # Of the box.
+    length: int  # The image's length.
+    start: int  # Where the box starts and stops.
     stop: int
-    resized: int  # What the box becomes.
-    skipped: int  # Of those, cropped in front.
+    resized: int  # The box's length after resizing.
+    skipped: int  # How many resized pixels are cropped in front.
     kept: int
-    border: int  # In front of those, in the result.
+    border: int  # The width of the border in front of the kept pixels.
 
     @property
     def target(self) -> slice:
@@ -48,7 +48,7 @@ class Span(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """Where a window lies among dense pixels."""
+    """Where a window starts in a dense image, and the steps to its next row and column."""
 
     start: int
     row_step: int
@@ -62,7 +62,7 @@ def upright(pixels: Array, orientation: int) -> Array:
 
 
 def upright_steps(stored_size: Pair, orientation: int, window: tuple[slice, slice]) -> Steps:
-    """For a window of the upright image, among the stored pixels."""
+    """Locates a window of the upright image among the stored pixels."""
     height, width = stored_size
     axes = [(height, width), (width, 1)][:: -1 if orientation > 4 else 1]
     start, steps = 0, []
@@ -124,7 +124,7 @@ def whole_resize(both: tuple[Span, Span], framing: Framing) -> Resize:
 
 @dataclass(frozen=True)
 class PartialResize(Resize):
-    """Computes only the pixels that are kept, from only those that they need."""
+    """A resize that computes only the kept pixels, and reads only the pixels that they need."""
 
     rows: Axis
     columns: Axis
@@ -136,14 +136,14 @@ class PartialResize(Resize):
 
 @dataclass(frozen=True)
 class Placement:
-    source: tuple[slice, slice]  # Of the upright, decoded pixels.
-    resize: PartialResize | None  # None if those have their size already.
+    source: tuple[slice, slice]  # The part of the upright, decoded pixels to use.
+    resize: PartialResize | None  # None if that part has the right size already.
     algorithm: Algorithm
     workspace: tuple[TensorSpec, ...]
 
     @property
     def memory(self) -> int:
-        """For a dense copy of the source, and for resizing that."""
+        """The bytes for a dense copy of the source, and for resizing it."""
         tensors = (self.resize.source, self.resize.result, *self.workspace) if self.resize else ()
         return sum(tensor.nbytes for tensor in tensors)
 
@@ -157,7 +157,7 @@ def place(
     algorithms: tuple[Algorithm, ...],
     target: Target,
 ) -> Placement:
-    """For an image that its decoder has made `shrink` times smaller, and a device's resize."""
+    """Plans the resize of an image that its decoder has made `shrink` times smaller."""
     whole = whole_resize(both, framing)
     (row_source, rows), (column_source, columns) = (
         _partial_axis(axis, span, shrink, backwards)
@@ -186,8 +186,8 @@ def _partial_axis(axis: Axis, span: Span, shrink: int, backwards: bool) -> tuple
 
     `Axis` explains the offset and the pitches.
     """
-    # A shrunk pixel stands for `shrink` of the image's. The last may reach past the image's edge,
-    # and it comes first where the axis is reversed.
+    # A shrunk pixel covers `shrink` pixels of the image. The last one may reach past the image's
+    # edge, and it comes first if the axis is reversed.
     overhang = -span.length % shrink if backwards else 0
     start, stop = span.start + overhang, span.stop + overhang
     pitch = axis.input_pitch * shrink

@@ -13,7 +13,7 @@ from opwire_kernels.tensors import Array
 
 
 def waves(height: int, width: int) -> Array:
-    """Smooth, and unlike itself when turned or with its channels swapped."""
+    """A smooth test image that changes if it is turned, or if its channels are swapped."""
     rows, columns, channels = np.ogrid[:height, :width, :3]
     phases = rows / (7 + 2 * channels) + columns / (13 - 3 * channels) + channels
     return np.asarray(128 + 90 * np.sin(phases), np.uint8)
@@ -32,7 +32,7 @@ def _files() -> dict[str, Any]:
         *(file_of(pixels, kind) for kind in LONGEST_SIDES),
         file_of(pixels, "jpeg", orientation=7, progressive=True, subsampling=0),
         file_of(pixels[:, :, 0], "jpeg", orientation=2),
-        file_of(waves(700, 9), "jpeg"),  # Stretched, it shrinks too much for a tile.
+        file_of(waves(700, 9), "jpeg"),  # Stretched, it shrinks too much for the tiled resize.
     ]
     return dict(zip(("data", "lengths"), join(contents), strict=True))
 

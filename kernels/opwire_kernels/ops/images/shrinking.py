@@ -1,4 +1,4 @@
-"""When a JPEG may be shrunk as it is decoded, which is quicker but not quite the same."""
+"""Decides when a JPEG may be shrunk while it is decoded, which is quicker but less exact."""
 
 import numpy as np
 
@@ -6,9 +6,11 @@ from opwire_kernels.ops.images.placement import ANTIALIASED_MODES, Span
 from opwire_kernels.ops.images.spec import Framing
 from opwire_kernels.tensors import Array
 
-_LEAST_RATIO = 2  # Of the resize that follows. It blurs away how the decoder's filter differs.
-_LEAST_SIDE = 64  # Of the shrunk box, whose edges may be off by half a pixel.
-# For each unit of that ratio. Photographs that are off by over 1.3 grey levels have 21 or more.
+# The resize that follows must shrink by at least this much, to blur away the decoder's filter.
+_LEAST_RATIO = 2
+_LEAST_SIDE = 64  # The shrunk box must be this long, since its edges may be off by half a pixel.
+# The limit on roughness, divided by that resize's ratio. Photographs that come out over 1.3 grey
+# levels off measure 21 or more.
 _MOST_ROUGHNESS = 18
 _SAMPLED_ROWS = 16
 

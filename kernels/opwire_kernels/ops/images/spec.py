@@ -30,16 +30,16 @@ CHANNELS = (1, 3, 4)
 FITS = ("cover", "contain", "stretch")
 LONGEST_SIDES = {"jpeg": 65_500, "png": 1_000_000, "webp": 16_383}
 
-# About how many multiply-adds take as long. Planning cannot see the pixels in a file.
+# Estimates, in multiply-adds that take as long. Planning cannot see how many pixels a file has.
 _WORK_PER_FILE, _WORK_PER_FILE_BYTE, _WORK_PER_ENCODED_BYTE = 1 << 20, 128, 256
 _BLOCK = 16  # JPEG and WebP store whole blocks of this side.
 _HEADER_BYTES = 2048
-REFERENCE_PIXELS = 1 << 19  # In one file.
+REFERENCE_PIXELS = 1 << 19  # The most pixels in a file that the reference decodes.
 
 
 @dataclass(frozen=True)
 class MeanTolerance(Tolerance):
-    """JPEG decoders differ here and there, so it is each image's mean error that is bounded."""
+    """Bounds each image's mean error, since JPEG decoders differ in single pixels."""
 
     def mismatch(self, result: Array, expected: Array) -> str | None:
         if (result.shape, result.dtype) != (expected.shape, expected.dtype):
@@ -55,7 +55,7 @@ DECODED = MeanTolerance(absolute=1.5)
 
 @dataclass(frozen=True)
 class Framing:
-    """How any image becomes one of the batch."""
+    """How each image is fitted into the batch."""
 
     size: Pair
     fit: str
@@ -117,7 +117,7 @@ class Encode(Problem):
 
     @property
     def file_bytes(self) -> int:
-        """More than any one file takes, even of noise."""
+        """An upper bound on the size of one file, even for an image of noise."""
         _, height, width, channels = self.x.shape
         if self.format == "png":  # A row has a byte in front, and deflate may add an eighth.
             return height * (width * channels + 1) * 5 // 4 + _HEADER_BYTES

@@ -1,4 +1,4 @@
-"""Which files nvImageCodec may decode, and whether to believe what it made of one."""
+"""Decides which files nvImageCodec may decode, and whether to trust its result."""
 
 import numpy as np
 
@@ -24,12 +24,13 @@ def is_suitable(header: Header) -> bool:
 
 
 def decode(gpu: Gpu, file: bytes, pixels: GpuTensor) -> bool:
-    """False if the file has to go the other way.
+    """Decodes with the library. Returns False if the file must be decoded on the host.
 
     The library reports success for a file whose data ends early, and leaves the rest grey. So a
     file that ends in a grey pixel is left to libjpeg, which can tell whether it should.
     """
-    gpu.fill(pixels, _GREY)  # Whatever it leaves alone must not show another call's data.
+    # Pixels that the library leaves alone must not show another call's data.
+    gpu.fill(pixels, _GREY)
     if not gpu.decode_jpeg(file, pixels):
         return False
     last = np.frombuffer(gpu.read(pixels, pixels.nbytes - _LUMA.size, _LUMA.size), UINT8)
@@ -37,7 +38,10 @@ def decode(gpu: Gpu, file: bytes, pixels: GpuTensor) -> bool:
 
 
 def trial(gpu: Gpu) -> str | None:
-    """What is wrong with the library here. Probes would pass if every file went the other way."""
+    """Tests the library at start-up, and returns what is wrong with it.
+
+    The usual probes cannot tell: they would pass even if every file fell back to the host.
+    """
     for height, width in _TRIAL_SIZES:
         file = probes.file_of(probes.waves(height, width), "jpeg")
         pixels = gpu.allocate(TensorSpec((height, width, 3), UINT8))

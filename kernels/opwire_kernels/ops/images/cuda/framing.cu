@@ -4,7 +4,7 @@
 constexpr int CHANNELS = 3;
 
 struct Frame {
-  Divisor width;  // Of the target.
+  Divisor width;  // The target's width.
   i64 pixels;
   i64 top, left, rows, columns;      // The part of the target that is not border.
   i64 start, row_step, column_step;  // Where that part lies in the source, in pixels.

@@ -1,4 +1,4 @@
-"""From a file's stored pixels on a GPU to its place in the batch: turn, crop, resize, border."""
+"""Moves a file's stored pixels on a GPU to their place in the batch: turn, crop, resize, border."""
 
 import functools
 from dataclasses import dataclass
@@ -17,7 +17,8 @@ MODULE = Module("ops/images/cuda/framing.cu", ["copy_pixels"])
 CHANNELS = 3  # framing.cu has the same number.
 
 _RESIZING = Target(workspace_budget=4 << 20)
-_PIXEL_WORK = 256  # A turned image costs a whole sector of memory for each pixel.
+# The work for each pixel. Reading a turned image loads a whole memory sector for each.
+_PIXEL_WORK = 256
 
 
 @dataclass(frozen=True)

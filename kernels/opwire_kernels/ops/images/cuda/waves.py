@@ -1,8 +1,8 @@
 """The algorithm `nvimgcodec`: JPEG files go straight into device memory, and are resized there.
 
-Planning cannot see a file's pixels, so the workspace is one room of a fixed size. In each wave the
-pool's threads decode as many files as fit it, and then the launcher queues their resizes. Files
-that the library cannot take go the way of `host`, on the same threads.
+Planning cannot see how many pixels a file has, so the workspace has a fixed size, and files go
+through it in *waves*. In each wave the pool's threads decode as many files as fit, and then the
+launcher queues their resizes. Files that the library cannot take use the algorithm `host`.
 """
 
 import collections
@@ -21,7 +21,8 @@ from opwire_kernels.pooled import Piece, PooledRun
 from opwire_kernels.tensors import UINT8, TensorSpec, round_up
 
 _ALIGNMENT = 256
-_ROOM_PER_FILE_BYTE = 128  # A photograph has about 12 bytes of pixels for each, and needs two sets.
+# A photograph has about 12 bytes of pixels for each byte of its file, and needs two copies of them.
+_ROOM_PER_FILE_BYTE = 128
 
 
 class _Waves:
@@ -32,7 +33,8 @@ class _Waves:
         self._lock = threading.Lock()
         self._used = 0
         self._decoded: list[tuple[int, framing.Recipe, list[GpuTensor]]] = []
-        self._put_off: collections.deque[tuple[int, int]] = collections.deque()  # Number, bytes.
+        # (file number, bytes needed) for the files that must wait for a later wave.
+        self._put_off: collections.deque[tuple[int, int]] = collections.deque()
 
     def take(self, file: File) -> Piece:
         header = file.header
@@ -100,5 +102,5 @@ def _workspace(problem: Decode, target: Target) -> tuple[TensorSpec, ...]:
     return (TensorSpec(min(wanted, target.workspace_budget), UINT8),)
 
 
-# It is not deterministic, since a file goes the other way if the library is short of memory.
+# It is not deterministic, since a file falls back to the host if the library is short of memory.
 ALGORITHM = Algorithm("nvimgcodec", _decode, False, _objection, _workspace, decoding.trial)
