@@ -38,7 +38,7 @@ class Call:
     tracestate: str = ""
     operator: str = "none"
     claim: Claim | None = None  # Set once it has asked for device memory.
-    states: list[tuple[str, float]] = field(default_factory=list)  # Each with when it began.
+    states: list[tuple[str, float]] = field(default_factory=list)  # (stage, when it began)
     cancellation: str = ""  # What to tell its caller, once `Pipeline.cancel` has ended it.
     code: str = "OK"
     reason: str = ""

@@ -116,7 +116,7 @@ class CodecPool:
         account, step = chosen
         before = time.thread_time()
         request = self._advance(step)
-        if step.memory:  # Or the heap keeps it, while the next file maps its own beside that.
+        if step.memory:  # Otherwise the heap keeps this file's memory beside the next one's.
             host.return_freed_memory()
         seconds = time.thread_time() - before
         step.errand.charge(seconds / self._size)

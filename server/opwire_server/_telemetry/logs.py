@@ -102,7 +102,7 @@ def log_to_stderr(level: str) -> Stderr:
     handler = _StderrHandler()
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("opwire").setLevel(level.upper())
-    # It would warn of each malformed `tracestate` that a client sends.
+    # OpenTelemetry would warn of each malformed `tracestate` that a client sends.
     logging.getLogger("opentelemetry.trace.span").setLevel(logging.ERROR)
     logging.captureWarnings(True)
     sys.unraisablehook = threading.excepthook = _log_uncaught

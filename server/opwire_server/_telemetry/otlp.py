@@ -21,7 +21,7 @@ _log = logging.getLogger("opwire.server")
 
 
 class OtlpTraces:
-    """Its provider is not the global one, which belongs to the program that embeds the server."""
+    """Has its own tracer provider: the global one belongs to any program that embeds the server."""
 
     def __init__(self, protocol: str) -> None:
         self._exporter = _WatchedExporter(_new_exporter(protocol))
@@ -33,7 +33,7 @@ class OtlpTraces:
 
     def record(self, calls: Sequence[Call]) -> None:
         for call in calls:
-            # Strangers do not get to fill the collector.
+            # Unauthenticated callers must not be able to fill the collector.
             if call.account is not None and not (call.routine and call.code == "OK"):
                 add_spans(self._tracer, call)
 
@@ -41,7 +41,7 @@ class OtlpTraces:
         _in_background(self._provider.force_flush)
 
     def close(self) -> None:
-        """The SDK alone would go on trying for 30 s."""
+        """Sends the last spans, but gives up sooner than the SDK's 30 s."""
         closing = _in_background(self._provider.shutdown)
         deadline = time.monotonic() + _CLOSE_SECONDS
         while closing.is_alive() and not self._exporter.is_down and time.monotonic() < deadline:
@@ -78,7 +78,7 @@ class _WatchedExporter(SpanExporter):
 
 
 class _Ids(IdGenerator):
-    """The SDK's would be the same on every replica after a plug-in's `random.seed`."""
+    """Own random ids: after a plug-in's `random.seed`, the SDK's would repeat on all replicas."""
 
     def __init__(self) -> None:
         self._random = random.Random()

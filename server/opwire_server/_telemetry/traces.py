@@ -14,17 +14,17 @@ _GRPC_PORT = ":4317"
 
 class Traces(Protocol):
     def record(self, calls: Sequence[Call]) -> None:
-        """They have ended. It never waits."""
+        """Queues the spans of finished calls. It never waits."""
 
     def start_flush(self) -> None:
-        """Sends what it has, in the background."""
+        """Sends the queued spans, in the background."""
 
     def close(self) -> None:
         """Sends the rest, unless the collector does not answer."""
 
 
 def start_traces() -> Traces | None:
-    """A cluster may set these variables in every pod, so a fault in them only gives a warning."""
+    """None if tracing is off. Bad settings only warn, since a cluster may set them in all pods."""
     endpoint = _otlp_variable("ENDPOINT")
     exporters = _variable("OTEL_TRACES_EXPORTER").replace(",", " ").split()
     disabled = _variable("OTEL_SDK_DISABLED") == "true" or exporters == ["none"]
@@ -48,7 +48,7 @@ def start_traces() -> Traces | None:
 
 
 def _protocol_of(endpoint: str) -> str:
-    """SDKs differ in their default, so people leave it out for either of the two usual ports."""
+    """Guesses the protocol from the port, since SDKs differ in their default."""
     host_and_port = urlsplit(endpoint).netloc or endpoint
     return "grpc" if host_and_port.endswith(_GRPC_PORT) else "http/protobuf"
 
