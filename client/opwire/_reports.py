@@ -45,7 +45,7 @@ class Info:
         memory = f"{format_size(self.memory_used)} of {format_size(self.memory_limit)}"
         usage = [
             ("tenant", self.tenant),
-            ("memory", f"{memory}; {self.stored_tensors} stored tensors"),
+            ("memory", f"{memory}; {self.stored_tensors} remote tensors"),
             ("calls", f"{self.running_calls} running, {self.waiting_calls} waiting"),
         ]
         return "\n".join(

@@ -98,6 +98,7 @@ def counted_copy(size, sample):
     gpu.cost.useful_bytes = source.nbytes + target.nbytes
     with gpu.running(Target(), lambda: None) as launcher:
         launcher.launch_over(COPY, size, source, target, 1, 0)
+    gpu.synchronize()
     return costs.call_figures(gpu.cost), np.mean(gpu.to_host(target) == 0)
 
 

@@ -18,9 +18,8 @@ from dataclasses import dataclass
 from opwire_kernels.algorithms import Options
 from opwire_kernels.devices.cpu.device import CpuDevice
 from opwire_kernels.engine import Engine
-from opwire_kernels.families import operators
 from tests.stress.hold_meters import count_on_gpu, plans, time_on_cpu
-from tests.stress.odd_calls import OddCall, odd_calls
+from tests.stress.odd_calls import OPERATORS, OddCall, odd_calls
 
 HOLD = "ms between checkpoints"
 BOUNDS = {
@@ -95,7 +94,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("device", choices=_SIZES)
-    parser.add_argument("operators", nargs="+", choices=list(operators()), metavar="operator")
+    parser.add_argument("operators", nargs="+", choices=OPERATORS, metavar="operator")
     parser.add_argument("--calls", type=int, default=30, help="of each operator")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=0.3, help="of CPU time for one call")

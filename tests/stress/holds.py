@@ -14,10 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 
 import opwire
-from opwire_kernels.families import operators
 from tests.stress import hard_calls, hold_search
 from tests.stress.harness import Report, serving
-from tests.stress.odd_calls import ARRAY_OPERATORS
+from tests.stress.odd_calls import ARRAY_OPERATORS, OPERATORS
 from tests.stress.ways import CALL_SECONDS, sharing_all_sizes
 from tests.tenancy.team import connect, token
 
@@ -27,7 +26,7 @@ _LEAD_SECONDS = 0.1  # For the other process to hear of a load before it starts.
 # The array operators share their ways of cutting, so the short form tries one of each.
 _SHORT_FORM = [
     name
-    for name in operators()
+    for name in OPERATORS
     if name not in ARRAY_OPERATORS or name in ("silu", "concat", "mean", "take", "top_k")
 ]
 _finds = {}  # By `short`. The search needs no server, so one serves all the ways.
@@ -49,7 +48,7 @@ def run(way, short):
     )
     with other_process() as process:
         if short not in _finds:
-            names = _SHORT_FORM if short else list(operators())
+            names = _SHORT_FORM if short else OPERATORS
             _finds[short] = process.submit(_search, calls, names).result()
         finds = _finds[short]
         judge_search(report, finds)
@@ -123,5 +122,5 @@ def _worst(finds):
     """The longest holds of each operator on the CPU."""
     holds = [find for find in finds if find.measure == hold_search.HOLD]
     holds.sort(key=lambda find: -find.value)
-    for name in operators():
+    for name in OPERATORS:
         yield from itertools.islice((find for find in holds if find.call.operator == name), 2)

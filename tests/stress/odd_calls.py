@@ -11,12 +11,16 @@ from opwire_kernels.errors import RejectedError
 from opwire_kernels.families import operators
 from opwire_kernels.layouts import LAYOUTS
 from opwire_kernels.ops import arrays as array_family
+from opwire_kernels.ops import images as image_family
 from opwire_kernels.ops.arrays.definitions import ListOperator
 from opwire_kernels.tensors import ALL_DTYPES, FLOAT32, FLOATS, INT8, INT32, INT64, MAX_RANK, spec
 from opwire_kernels.window import MAX_STEP
 from tests.stress.odd_array_calls import array_call
 
 ARRAY_OPERATORS = [operator.name for operator in array_family.OPERATORS]
+# Image files never hold the device: they go to the codec pool, which tests/images covers.
+_ON_THE_POOL = [operator.name for operator in image_family.OPERATORS]
+OPERATORS = [name for name in operators() if name not in _ON_THE_POOL]
 VALUES = ("normal", "normal", "denormal", "denormal in the second half")
 _PATTERN = 4093  # Data repeats after so many elements, which makes it quickly.
 _SHORT = (1, 1, 1, 1, 2, 3, 4, 7)

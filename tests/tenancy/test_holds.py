@@ -134,7 +134,7 @@ def test_a_running_call_knows_its_device_time(lab, every_piece_a_slice, monkeypa
     held_queue, seen = engine.queue, []
     monkeypatch.setattr(
         "opwire_server._pipeline.execution.Execution.__enter__",
-        lambda execution: calls.append(execution._call) or execution,
+        lambda execution: calls.append(execution.call) or execution,
     )
     engine.queue = lambda *step: seen.append(calls[0].device_seconds) or held_queue(*step)
     turnstile.open.set()

@@ -114,11 +114,11 @@ class CodecPool:
                     return False
                 self._changed.wait()
         account, step = chosen
-        before = time.thread_time()
+        before = time.monotonic()  # CPU time would leave out the wait for a GPU's decoder.
         request = self._advance(step)
         if step.memory:  # Otherwise the heap keeps this file's memory beside the next one's.
             host.return_freed_memory()
-        seconds = time.thread_time() - before
+        seconds = time.monotonic() - before
         step.errand.charge(seconds / self._size)
         with self._changed:
             account.codec_clock += seconds / account.tenant.weight

@@ -1,0 +1,3 @@
+"""Its kernels are those of resize, which has its own rows."""
+
+ROWS = []
