@@ -80,25 +80,29 @@ def ignore_the_go_ahead(server, wire, array):
     return "right" if stream.replies[2:] == pieces else "wrong"
 
 
-def send_all_before_reading(server, wire, array):
-    """Ends as its worst call does."""
-    request, count, sent = echo(CHUNK_BYTES), array.size // CHUNK_BYTES, threading.Event()
+def send_before_reading(server, wire, array):
+    """Ends as its worst call does. It does stop sending once it has read that it should."""
+    request, sent, words = echo(CHUNK_BYTES), [], []
     request.data.append(array[:CHUNK_BYTES].tobytes())
+    finished, closing = threading.Event(), threading.Event()
 
     def batches():
-        yield from (batch_of_one(number, request, {}) for number in range(count))
-        sent.set()
+        while len(sent) < array.size // CHUNK_BYTES and not closing.is_set():
+            sent.append(None)
+            yield batch_of_one(len(sent), request, {})
+        finished.set()
 
     method = wire.channel.stream_stream(path("ExecuteMany"))
     call = method(batches(), metadata=wire.metadata, timeout=CALL_SECONDS)
-    call.add_done_callback(lambda _: sent.set())
-    sent.wait(_DEAF_SECONDS)
-    words = [
-        reply.failure.reason or ("right" if reply.response.data == request.data else "wrong")
-        for message in call
-        for reply in messages.ExecuteManyResponse.FromString(message).replies
-    ]
-    if len(words) != count:
+    call.add_done_callback(lambda _: finished.set())
+    finished.wait(_DEAF_SECONDS)
+    for message in map(messages.ExecuteManyResponse.FromString, call):
+        if message.closing:
+            closing.set()
+        for reply in message.replies:
+            is_right = reply.response.data == request.data
+            words.append(reply.failure.reason or ("right" if is_right else "wrong"))
+    if len(words) != len(sent):
         return "no reply"
     return max(words, key=lambda word: {"right": 0, "OVERLOADED": 1}.get(word, 2))
 
@@ -114,6 +118,6 @@ def take_a_region(server, wire, array):
 # For each way, a client that takes all that it can, and what it may be told besides OVERLOADED.
 _UNRULY = {
     "execute": (ignore_the_go_ahead, {"MALFORMED_REQUEST"}),
-    "held": (send_all_before_reading, {"RESOURCE_EXHAUSTED"}),  # Too many streams.
+    "held": (send_before_reading, {"RESOURCE_EXHAUSTED"}),  # Too many streams.
     "shared": (take_a_region, {"MEMORY_LIMIT"}),
 }
