@@ -1,6 +1,5 @@
 """`python -m benchmarks.queueing_worker CHECKOUT` times that code, driven by lines of JSON."""
 
-import importlib
 import json
 import os
 import sys
@@ -36,16 +35,15 @@ def _seconds_of_a_call(engine: Any, operator: str, seconds: float) -> float:
 
 
 def main(checkout: Path) -> None:
-    sys.path.insert(0, str(checkout / "kernels"))  # Only now may the kernels be imported.
-    from opwire_kernels import engine
-    from opwire_kernels.devices.selection import open_device
-
-    if not (checkout / "kernels/opwire_kernels/devices/cuda").is_dir():
-        # The mock imports this module, which the release has in another place.
-        nvrtc = importlib.import_module("opwire_kernels.devices.nvrtc")
-        sys.modules["opwire_kernels.devices.cuda.nvrtc"] = nvrtc
     from tests.mock_cuda.card import GPU
     from tests.mock_cuda.installation import installed
+
+    # The mock keeps the modules of today's kernels that it imported. The rest gets the checkout's.
+    for name in [name for name in sys.modules if name.startswith("opwire_kernels")]:
+        del sys.modules[name]
+    sys.path.insert(0, str(checkout / "kernels"))
+    from opwire_kernels import engine
+    from opwire_kernels.devices.selection import open_device
 
     assert Path(engine.__file__).is_relative_to(checkout)
     with installed() as card:
