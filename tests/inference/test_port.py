@@ -10,7 +10,7 @@ import grpc
 import numpy as np
 import pytest
 
-from opwire._wire.status import error_info
+from opwire._wire.status import read_trailer
 from opwire_server._config.settings import read_settings
 from opwire_server._frontend.inference.messages import SERVICE
 from opwire_server._server import Server
@@ -33,7 +33,7 @@ def padding(size, added=0):
 
 
 def reason(call):
-    return error_info(call.trailing_metadata()).reason
+    return read_trailer(call.trailing_metadata())[1].reason
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 
 from opwire._wire import messages
 from opwire._wire.framing import SERVICE
-from opwire._wire.status import error_info
+from opwire._wire.status import read_trailer
 
 FLOAT32 = messages.DataType.DATA_TYPE_FLOAT32
 
@@ -60,5 +60,5 @@ def refused(code, reason, text=""):
     with pytest.raises(grpc.RpcError) as caught:
         yield
     error = caught.value
-    assert (error.code().name, error_info(error.trailing_metadata()).reason) == (code, reason)
+    assert (error.code().name, read_trailer(error.trailing_metadata())[1].reason) == (code, reason)
     assert text in error.details()

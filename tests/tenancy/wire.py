@@ -5,7 +5,7 @@ import queue
 import grpc
 
 from opwire._wire import framing, messages
-from opwire._wire.status import error_info
+from opwire._wire.status import read_trailer
 from tests.tenancy.team import token
 
 MIB = 1 << 20
@@ -41,7 +41,7 @@ def chunk(data):
 
 def outcome(call):
     """Waits for a call. Gives the server's reason, or else the status code's name."""
-    return error_info(call.trailing_metadata()).reason or call.code().name
+    return read_trailer(call.trailing_metadata())[1].reason or call.code().name
 
 
 def path(method):

@@ -66,11 +66,6 @@ def report_in(status: messages.Status) -> bytes:
     return next(reports, b"")
 
 
-def error_info(metadata: Iterable[Any] | None) -> messages.ErrorInfo:
-    """What an opwire server said of an error. Empty if the error came from gRPC or a proxy."""
-    return read_trailer(metadata)[1]
-
-
 def read_trailer(metadata: Iterable[Any] | None) -> tuple[messages.Status, messages.ErrorInfo]:
     """The status and the reason that an opwire server sent. Both are empty if none did."""
     try:
