@@ -5,6 +5,8 @@ import pytest
 
 import opwire
 from opwire._transport import attempts as _attempts
+from opwire_server._auth.tenants import Tenant
+from opwire_server._errors import CallError
 from opwire_server._frontend import gate
 from tests.support.servers import wait_until
 from tests.tenancy.team import token
@@ -66,6 +68,18 @@ def test_waiting_requests_are_bounded_in_bytes(lab):
     assert outcome(ann.future("Execute", request)) == "OVERLOADED"
     holder.call.cancel()
     assert [outcome(call) for call in waiting] == ["OK", "OK"]
+
+
+def test_a_refused_request_does_not_count_against_those_that_wait(lab):
+    lab.start(host_memory_limit="8MiB")
+    account = lab.ledger.account(Tenant("dan"))
+    first, second, third = (lab.server.pipeline.host_memory.new_holding(account) for _ in range(3))
+    for request in first, second, third:
+        request.hold(3 * MIB)
+    with pytest.raises(CallError, match="over its share"):
+        third.check_share()
+    first.check_share()  # As it does once admitted, maybe before the refused RPC has ended.
+    assert account.buffered == 6 * MIB
 
 
 def test_unread_replies_are_bounded_in_bytes(lab):

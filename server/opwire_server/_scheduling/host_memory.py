@@ -123,6 +123,7 @@ class Holding:
     def check_share(self) -> None:
         earlier = self._account.buffered - self._buffered
         if earlier and not self.prepaid and earlier > self._memory.share(self._account):
+            self.hold(0)  # Or this refusal could cause that of an earlier call, which still waits.
             raise CallError(
                 Reason.OVERLOADED,
                 f"the tenant's waiting requests and unread replies take {format_size(earlier)}, "
