@@ -34,8 +34,9 @@ def test_each_call_of_a_message_has_its_own_outcome_log_line_and_count(lab, ende
 
     wait_until(lambda: len(ended) == len(expected))
     assert {call.id for call in ended if call.reason} == {r.failure.call_id for r in replies[1:-1]}
-    metrics = Scrape(lab.server.addresses["metrics_listen"])
-    assert metrics.total("opwire_calls_total", tenant="ann", method="ExecuteMany") == len(expected)
+    address = lab.server.addresses["metrics_listen"]
+    labels = {"tenant": "ann", "method": "ExecuteMany"}
+    wait_until(lambda: Scrape(address).total("opwire_calls_total", **labels) == len(expected))
     assert stream.rpc.finish().outcome() == "OK"
     lab.assert_nothing_held()
 

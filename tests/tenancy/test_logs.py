@@ -42,7 +42,7 @@ def lines_of(process, **fields):
 
 def test_a_call_has_one_line(process, ann):
     ann.cast(np.zeros(5, np.float32), np.uint8)
-    (line,) = lines_of(process, operator="cast")
+    (line,) = wait_until(lambda: lines_of(process, operator="cast"))  # It follows the reply.
     expected = {"tenant": "ann", "code": "OK", "received_bytes": 20, "sent_bytes": 5}
     assert expected.items() <= line.items()
     assert {"time", "call_id", "ms", "queue_ms", "transfer_ms", "device_ms"} <= line.keys()

@@ -21,9 +21,9 @@ def scrape(lab):
 def test_calls_errors_times_and_bytes_by_tenant_and_operator(lab, scrape):
     ann = lab.client("ann")
     ann.pad(np.zeros(4 * MIB, np.uint8), [(0, 5)])
-    with pytest.raises(opwire.InvalidArgument):
-        ann.pad([1], [(2, 0)], mode="reflect")
     lab.client("bob").cast(np.zeros(3, np.float32), np.uint8)
+    with pytest.raises(opwire.InvalidArgument):  # Last: a failure is counted before its reply.
+        ann.pad([1], [(2, 0)], mode="reflect")
     seen, pad = scrape(), {"tenant": "ann", "operator": "pad"}
     assert seen.total("opwire_calls_total", **pad, code="OK", method="ExecuteStream") == 1
     assert seen.total("opwire_errors_total", **pad, reason="BAD_ARGUMENT") == 1
@@ -104,6 +104,7 @@ def test_tenants_beyond_the_bound_share_a_label(lab, scrape, monkeypatch):
     monkeypatch.setattr(metrics, "MAX_TENANT_LABELS", 1)
     for name in ("ann", "bob", "cat"):
         lab.client(name).info()
+    wait_until(lambda: scrape().total("opwire_calls_total") == 3)
     assert scrape().values("tenant") == {"ann", "(other)"}
     assert scrape().total("opwire_calls_total", tenant="(other)") == 2
 
