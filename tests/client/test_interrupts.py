@@ -65,6 +65,7 @@ gpu.close()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", ["small", "streamed", "put", "free", "info", "close"])
 def test_a_client_works_after_an_interrupt_at_any_point(cpu_server, action):
     run_script(AT_EVERY_POINT, action, OPWIRE_ADDRESS=cpu_server.address)
@@ -99,10 +100,8 @@ def test_ctrl_c_stops_the_work_on_the_server(monkeypatch, size):
 
     with running() as server:
         monkeypatch.setattr(server.pipeline.engine, "queue", run_until_stopped)
-        # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
-        listening = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
         with subprocess.Popen(
-            [sys.executable, "-c", listening + WAITING, str(size)],
+            [sys.executable, "-c", WAITING, str(size)],
             env=child_environment(OPWIRE_ADDRESS=server.address),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
