@@ -59,12 +59,14 @@ def test_gpu_on_the_emulator(run_group, emulated, monkeypatch):
     assert {"exact_scatter", "mma_implicit_gemm", "dp4a_gemm"} <= algorithms_timed(document)
 
 
+@pytest.mark.slow
 def test_queueing(run_group):
     pytest.importorskip("tests.mock_cuda.installation", reason="the mock needs CuPy and cuBLAS")
     released_tree()  # Skips where there is no history.
     assert_all_measured(*run_group("queueing"))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("one_server")
 def test_wire_without_triton(run_group, tiny, monkeypatch):
     from benchmarks import triton_peer

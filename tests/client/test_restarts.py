@@ -100,6 +100,7 @@ def test_a_restart_under_load_loses_no_call(address, pauses):
             finished.set()
 
 
+@pytest.mark.slow
 @SCHEMES
 def test_a_wrong_address_is_named_in_a_warning_and_then_in_the_error(address, caplog, scheme):
     advice = f"no answer from an opwire server at {scheme}{address}"
@@ -123,6 +124,7 @@ def test_what_waiting_cannot_mend_is_retried_only_once(cpu_server, address, paus
         assert len(pauses) == 1
 
 
+@pytest.mark.slow
 @SCHEMES
 @pytest.mark.parametrize("kind", [opwire.Client, opwire.AsyncClient])
 def test_a_call_that_times_out_during_the_first_compile_says_so(address, scheme, kind):
@@ -142,6 +144,7 @@ def test_a_call_without_a_timeout_waits_for_replicas_that_compile(address, pause
         assert call.result()
 
 
+@pytest.mark.slow
 @SCHEMES
 @pytest.mark.parametrize("timeout", [None, 8])
 def test_a_call_that_meets_a_device_fault_says_so(monkeypatch, scheme, timeout):

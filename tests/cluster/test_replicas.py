@@ -53,6 +53,7 @@ def stateless_load(clients):
         yield
 
 
+@pytest.mark.slow
 def test_calls_spread_evenly(fleet, connect):
     client = connect(fleet.target)
     wait_for_calls(fleet.replicas, lambda: pad(client))
@@ -85,6 +86,7 @@ def test_tensors_of_two_replicas_cannot_meet(fleet, connect):
     assert all(replica.address in str(caught.value) for replica in fleet.replicas[:2])
 
 
+@pytest.mark.slow
 def test_killing_a_replica_under_load_fails_no_stateless_call(fleet, clients):
     tensor = clients[0].put(X)
     victim = fleet.holder(tensor)

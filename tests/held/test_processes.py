@@ -96,6 +96,7 @@ def wait_for_held_calls(replica):
     wait_until(lambda: pads(replica)["ExecuteMany", "OK"] > before + 50, seconds=120)
 
 
+@pytest.mark.slow
 def test_sigterm_loses_no_call_and_repeats_none(fleet):
     leaving, staying = fleet.replicas
     before = leaving.calls + staying.calls
@@ -121,6 +122,7 @@ def test_a_killed_replica_fails_no_call_and_its_successor_gets_a_stream(fleet):
         wait_for_held_calls(survivor)
 
 
+@pytest.mark.slow
 def test_fork_disturbs_neither_the_parents_calls_nor_the_childs(fleet):
     replica = fleet.replicas[1]
     before = pads(replica)

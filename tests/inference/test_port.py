@@ -193,6 +193,7 @@ def has_stalled(server, tenant, size):
     return account is not None and not account.calls and account.buffered > size
 
 
+@pytest.mark.slow
 def test_a_reply_that_is_never_read_loses_its_slot_and_counts_against_its_tenant(tenants):
     limits = {"stall_limit": 2, "host_memory_limit": "32MiB"}
     with running(tenants=tenants, **limits, **PORT) as server:

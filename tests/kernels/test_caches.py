@@ -146,6 +146,7 @@ def test_it_runs_without_a_cache_that_it_cannot_write_and_says_so(install):
         assert (result, log.count("cannot write to the cache")) == (right, 1)
 
 
+@pytest.mark.slow
 def test_a_read_only_cache_is_warm_even_for_an_install_elsewhere(install, tmp_path):
     right = install.run().result
     other = Install(tmp_path / "other", install.cache, install.device)

@@ -44,6 +44,7 @@ def test_sixteen_bit_floats_convert_as_numpy_does(dtype):
     assert_same_numbers(narrowed, floats.astype(dtype))
 
 
+@pytest.mark.slow
 def test_a_processor_without_float16_instructions_converts_alike():
     tests = [
         f"{__file__}::test_sixteen_bit_floats_convert_as_numpy_does[float16]",

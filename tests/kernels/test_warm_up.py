@@ -35,6 +35,7 @@ assert compiled() == before, compiled() - before
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", cases_by_family())
 def test_cases_compile_nothing_after_the_probes(family, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))

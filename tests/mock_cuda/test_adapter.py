@@ -31,6 +31,7 @@ def pad(gpu):
     return padded.tolist()
 
 
+@pytest.mark.slow
 def test_every_algorithm_passes_the_check_at_start_up_and_closing_releases_all(card, gpu):
     engine = Engine(gpu)
     withdraw_wrong_algorithms(engine)

@@ -14,6 +14,7 @@ from tests.tenancy.wire import MIB, Wire, echo, grow, outcome
 pytestmark = pytest.mark.usefixtures("card")  # It skips where the mock cannot run.
 
 
+@pytest.mark.slow
 def test_the_server_logs_a_fault_once_and_exits_without_tracebacks():
     command = ["-m", "tests.mock_cuda.server"]
     with (
@@ -33,6 +34,7 @@ def test_the_server_logs_a_fault_once_and_exits_without_tracebacks():
         assert "illegal memory access" in critical["message"]
 
 
+@pytest.mark.slow
 def test_an_embedded_server_leaves_no_tracebacks_either():
     done = subprocess.run(
         [sys.executable, "-m", "tests.mock_cuda.server", "--embedded"],

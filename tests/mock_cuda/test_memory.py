@@ -123,6 +123,7 @@ def random_use(lab, seed, steps=150):
     return sum((tenant.outcomes for tenant in tenants), collections.Counter())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("limit", ["68GiB", "80GiB"])
 def test_no_admitted_call_runs_out_of_memory(lab, seed, limit):
@@ -132,6 +133,7 @@ def test_no_admitted_call_runs_out_of_memory(lab, seed, limit):
     assert outcomes["OK"] > 40
 
 
+@pytest.mark.slow
 def test_that_finds_a_pool_which_cuts_its_blocks(lab, monkeypatch):
     def take_from_one_pool(blocks, nbytes):
         pool = blocks._pools.setdefault(0, cupy.cuda.MemoryPool(blocks._driver.malloc))
@@ -142,6 +144,7 @@ def test_that_finds_a_pool_which_cuts_its_blocks(lab, monkeypatch):
     assert random_use(lab, seed=0)["OUT_OF_MEMORY"]
 
 
+@pytest.mark.slow
 def test_that_finds_a_ledger_which_ignores_pages(lab, monkeypatch):
     monkeypatch.setattr(cupy_gpu.CupyGpu, "page_bytes", 0)
     lab.start(memory_limit="80GiB", wait_limit=0.02, stall_limit=1000)

@@ -134,6 +134,7 @@ def test_a_failed_check_does_not_stop_the_others(machine):
     assert "died: Segmentation fault" in machine.summary
 
 
+@pytest.mark.slow
 def test_slow_checks_leave_the_benchmarks_their_time_and_no_process_behind(machine):
     slow = "echo half; sleep 987.25 & wait"
     assert machine.check("--seconds", "8", tests=slow, benchmarks="sleep 1; echo a row") == 1

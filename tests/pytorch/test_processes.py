@@ -25,6 +25,7 @@ def python(*arguments, **variables):
     )
 
 
+@pytest.mark.slow
 def test_dataloader_workers():
     with ServerProcess(quick=True) as server:
         run = python("-m", "tests.pytorch.loader_script", OPWIRE_ADDRESS=server.address)
@@ -36,6 +37,7 @@ def test_dataloader_workers():
     ]
 
 
+@pytest.mark.slow
 def test_the_manuals_dataset_works_in_spawned_workers_after_the_parent_used_it(
     cpu_server, tmp_path
 ):
@@ -53,6 +55,7 @@ if __name__ == "__main__":
     assert run.stdout == "48 48\n", run.stderr
 
 
+@pytest.mark.slow
 def test_an_exported_program_holds_no_address_or_token_and_runs_in_another_process(
     cpu_server, tmp_path
 ):
@@ -67,6 +70,7 @@ def test_an_exported_program_holds_no_address_or_token_and_runs_in_another_proce
     assert_close(torch.load(tensor), Network()(x))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.__version__ < "2.6", reason="it has no fully_shard")
 def test_fsdp(cpu_server, tmp_path):
     def rank(number):

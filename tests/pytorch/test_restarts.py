@@ -49,6 +49,7 @@ def draining(replica, backward):
     return results[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fate", [killed, draining, restarted])
 def test_backward_survives_the_replica_that_holds_its_inputs(fleet, fate):
     fleet.revive()

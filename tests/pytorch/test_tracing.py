@@ -72,6 +72,7 @@ def test_a_traced_backward_pass_reads_new_inputs_and_not_the_servers_copies(clie
     assert_equal(make_fx(gradients, tracing_mode=mode)(*first)(*second), gradients(*second))
 
 
+@pytest.mark.slow
 def test_inductor(client):
     """It checks each result's strides against the fake's. Other operators would cost it C++."""
 

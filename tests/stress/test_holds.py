@@ -27,6 +27,7 @@ def search_without_pauses():
     return [*hold_search.finds_on_cpu(layer(4)), *hold_search.finds_on_gpu(layer(4096))]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads another thread's clock")
 def test_the_search_reports_calls_that_never_pause():
     report = Report("")
@@ -36,6 +37,7 @@ def test_the_search_reports_calls_that_never_pause():
     assert any("launches between checkpoints" in failure for failure in report.failures)
 
 
+@pytest.mark.slow
 def test_a_call_that_holds_a_server_is_reported(tmp_path):
     def load(client):
         return lambda client: client.cast(np.ones(1), "float32")

@@ -60,6 +60,7 @@ def status(probe, service):
     return messages.HealthCheckResponse.FromString(reply).status
 
 
+@pytest.mark.slow
 def test_probes_fail_while_the_event_loop_is_stuck(lab, caplog):
     lab.start(health_listen="127.0.0.1:0")
     proceed = threading.Event()
@@ -77,6 +78,7 @@ def test_probes_fail_while_the_event_loop_is_stuck(lab, caplog):
         wait_until(lambda: status(probe, "liveness") == status(probe, "") == SERVING)
 
 
+@pytest.mark.slow
 def test_a_process_whose_event_loop_stays_stuck_exits():
     statement = "_pipeline.Pipeline.check_open = lambda self: threading.Event().wait()"
     with broken_server(statement, "--hang-limit=0.5") as server, Wire(server) as wire:
@@ -159,6 +161,7 @@ def test_a_collector_that_dies_stops_the_server(lab):
     assert "opwire-collector" in lab.server.fault
 
 
+@pytest.mark.slow
 def test_a_launcher_that_dies_is_logged_and_the_process_exits():
     statement = "_launcher.Launcher._choose = lambda self: 1 / 0"
     with broken_server(statement) as server, Wire(server) as wire:
@@ -168,6 +171,7 @@ def test_a_launcher_that_dies_is_logged_and_the_process_exits():
         assert "ZeroDivisionError" in server.log
 
 
+@pytest.mark.slow
 def test_a_file_that_does_not_answer_holds_up_no_call(lab, monkeypatch):
     lab.start(metrics_listen="127.0.0.1:0")
     reading, proceed = threading.Event(), threading.Event()
@@ -192,6 +196,7 @@ def test_a_file_that_does_not_answer_holds_up_no_call(lab, monkeypatch):
     wait_until(lambda: not broken_files())
 
 
+@pytest.mark.slow
 def test_the_event_loop_opens_no_file_while_it_serves(tmp_path):
     statement = """
 import logging, sys
@@ -278,6 +283,7 @@ def test_a_removed_tenant_gets_the_whole_time_of_a_lease(lab):
     wait_until(lambda: lease.expires > expired_at)
 
 
+@pytest.mark.slow
 def test_the_servers_own_pause_does_not_count_against_clients():
     limit = 5
     flags = [f"--{name}={limit}" for name in ("lease", "stall-limit", "wait-limit", "hang-limit")]

@@ -67,6 +67,7 @@ def call_until_lines_are_dropped(server):
         server.calls += 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make_ends", [os.pipe, socket_pair])
 def test_calls_go_on_and_sigterm_works(make_ends):
     with unread_server(make_ends) as server:
@@ -95,6 +96,7 @@ def test_lines_for_a_reader_that_has_gone_are_counted():
         wait_until(lambda: server.dropped() == 1)
 
 
+@pytest.mark.slow
 def test_a_failed_start_exits_though_the_pipe_is_full():
     reading, writing = os.pipe()
     os.set_blocking(writing, False)

@@ -57,6 +57,7 @@ def test_out_of_memory_fails_one_call(lab, size, room):
     assert ann.pad(np.ones(2, np.uint8), [(1, 0)]).tolist() == [0, 1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("provoke", "hang_limit", "cause"),
     [
@@ -113,6 +114,7 @@ def test_sigterm_fails_health_finishes_admitted_calls_and_refuses_the_rest():
         assert server.process.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_sigterm_does_not_wait_for_ever_on_a_hung_copy():
     with ServerProcess("--drain-limit", 0.5, command=FAULTY) as server, Wire(server) as wire:
         hang_a_copy(wire)

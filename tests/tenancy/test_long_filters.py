@@ -49,6 +49,7 @@ def serve_bob_during_a_convolution(lab, ann, *arguments, **sizes):
     return call
 
 
+@pytest.mark.slow
 def test_a_billion_weights_outlast_the_hang_limit_and_end_at_the_callers_timeout(lab):
     lab.start(hang_limit=8, memory_limit="2GiB")
     ann = lab.client("ann", timeout=15)

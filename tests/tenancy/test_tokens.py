@@ -77,6 +77,7 @@ def test_a_new_token_works_with_the_entry_printed_for_it(tmp_path, capsys, name)
         assert tenant_of(server, secret) == name
 
 
+@pytest.mark.slow
 def test_a_reload_adds_changes_and_revokes(lab):
     lab.start(lease=3)
     kept = lab.client("ann").put(np.zeros(100, np.uint8))
