@@ -19,6 +19,7 @@ PAD_WIDTH = [(0, 0), (1, 0)]
 PADDED = np.pad(X, PAD_WIDTH)
 
 _numbers = itertools.count(2)
+_widths = itertools.count(2)
 
 
 def new_host():
@@ -104,13 +105,22 @@ class Fleet(contextlib.AbstractContextManager):
     def holder(self, tensor):
         return next(each for each in self.replicas if each.address == tensor._lease.replica)
 
-    def spread(self, call, times):
-        """How many of that many calls each replica got."""
-        before = [replica.calls for replica in self.replicas]
+    def spread(self, client, times, x=X):
+        """How many of that many calls each replica got.
+
+        Their result has a size of its own, since an earlier call's line may not be written yet.
+        """
+        pad_width = [(0, 0), (0, next(_widths))]
+        expected = np.pad(X, pad_width)
         for _ in range(times):
-            call()
-        wait_until(lambda: sum(replica.calls for replica in self.replicas) == sum(before) + times)
-        return [each.calls - earlier for each, earlier in zip(self.replicas, before, strict=True)]
+            np.testing.assert_array_equal(client.pad(x, pad_width), expected)
+
+        def counts():
+            logs = (replica.server.records for replica in self.replicas)
+            return [sum(line.get("sent_bytes") == expected.nbytes for line in log) for log in logs]
+
+        wait_until(lambda: sum(counts()) == times)
+        return counts()
 
 
 def wait_for_calls(replicas, call=lambda: None):

@@ -35,13 +35,13 @@ def client(connect, names, fleet, certificates):
 def test_new_replicas_are_found_and_old_ones_left(client, names, fleet):
     old, new = fleet.replicas
     tensor = client.put(X)
-    assert fleet.spread(lambda: pad(client), 4) == [4, 0]
+    assert fleet.spread(client, 4) == [4, 0]
     names.hosts = [old.host, new.host]
     wait_for_calls(fleet.replicas, lambda: pad(client))
     names.hosts = [new.host]
-    wait_until(lambda: fleet.spread(lambda: pad(client), 10) == [0, 10], seconds=120)
+    wait_until(lambda: fleet.spread(client, 10) == [0, 10], seconds=120)
     # The name no longer leads to it, and its certificate has no IP address.
-    assert fleet.spread(lambda: pad(client, tensor), 4) == [4, 0]
+    assert fleet.spread(client, 4, tensor) == [4, 0]
 
 
 def test_a_name_that_comes_back_works_at_once(client, names):

@@ -57,14 +57,14 @@ def stateless_load(clients):
 def test_calls_spread_evenly(fleet, connect):
     client = connect(fleet.target)
     wait_for_calls(fleet.replicas, lambda: pad(client))
-    assert all(40 <= calls <= 60 for calls in fleet.spread(lambda: pad(client), 150))
+    assert all(40 <= calls <= 60 for calls in fleet.spread(client, 150))
 
 
 def test_calls_follow_their_tensors(fleet, connect):
     client = connect(fleet.target)
     tensors = [client.put(X) for _ in range(6)]
     (holder,) = set(map(fleet.holder, tensors))
-    calls = fleet.spread(lambda: pad(client, tensors[0]), 9)
+    calls = fleet.spread(client, 9, tensors[0])
     assert calls[fleet.replicas.index(holder)] == 9
     assert client.info().memory_used == 6 * X.nbytes
 
@@ -126,7 +126,7 @@ def test_a_draining_replica_gets_no_calls_and_its_tensors_fail_at_once(fleet, cl
             leaving.server.process.terminate()
             wait_until(refused)
             pad(client, client.put(X))
-            spread.extend(fleet.spread(lambda: pad(client), 12))
+            spread.extend(fleet.spread(client, 12))
 
     def refused():
         try:
