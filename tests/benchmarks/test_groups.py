@@ -100,6 +100,7 @@ def test_an_async_client_against_the_release(run_group, tiny):
     assert row["ratio"]["value"] == row["released"]["median"] / row["opwire"]["median"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("one_server")
 def test_service(run_group, tiny):
     only = re.compile("^(?!Reports and traces)")  # The cold start too.

@@ -9,7 +9,13 @@ from opwire_kernels.sources import SOURCE_ROOT
 from tests.support import machine_code
 
 pytestmark = [
-    pytest.mark.parametrize("architecture", machine_code.ARCHITECTURES),
+    pytest.mark.parametrize(
+        "architecture",  # Other quick tests compile for sm_90 anyway.
+        [
+            each if each == 90 else pytest.param(each, marks=pytest.mark.slow)
+            for each in machine_code.ARCHITECTURES
+        ],
+    ),
     pytest.mark.parametrize(
         "module", cuda_modules(), ids=lambda module: str(module.path.relative_to(SOURCE_ROOT))
     ),
