@@ -5,6 +5,7 @@ import dataclasses
 import threading
 import time
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -51,6 +52,21 @@ class Loop:
 @pytest.fixture
 def loop(monkeypatch):
     return Loop(monkeypatch)
+
+
+@pytest.mark.parametrize(("seconds", "wakes"), [(1e-4, False), (1e-2, True)])
+def test_a_loop_that_proved_short_wakes_no_thread(loop, seconds, wakes):
+    def task(worker, start, stop):
+        loop.now += seconds * (stop - start) / 1000
+
+    def submissions():
+        pool = mock.Mock()  # Its work is cancelled, so the caller does it all.
+        run = cpu.CpuRun(Target(threads=2), pool, None, lambda: None, loop.pace)
+        run.parallel(task, 1000, 1 << 20)
+        return pool.submit.call_count
+
+    first, *_, fourth = (submissions() for _ in range(4))
+    assert (first > 0, fourth > 0) == (True, wakes)
 
 
 @pytest.mark.parametrize("work", [0, 1000, 1 << 22, 1 << 40])

@@ -116,11 +116,13 @@ class CpuRun:
         between. So items should be short and cost about the same, and results must not depend on
         where a piece ends. `blas` stops NumPy's matrix products from starting threads of their own.
         """
-        workers = self._count_workers(items, work, workers)
+        loop = getattr(task, "__code__", None), items, work
+        length = self._piece_lengths.get(loop, 1)
+        # A loop that has proved to take under half a piece is not worth waking a thread for.
+        workers = self._count_workers(items, work, 1 if length >= 2 * items else workers)
         spread = workers * _PIECES_PER_THREAD if workers > 1 else 1
         longest = ceil_div(items, max(spread, ceil_div(work, _MAX_PIECE_WORK)))
-        loop = getattr(task, "__code__", None), items, work
-        pieces = _Pieces(task, items, self._piece_lengths.get(loop, 1), longest)
+        pieces = _Pieces(task, items, length, longest)
         self._finish(pieces, workers, blas=blas)
         if loop in self._piece_lengths or len(self._piece_lengths) < _REMEMBERED_LOOPS:
             self._piece_lengths[loop] = pieces.length
