@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
+from opwire_kernels.families import operators
 from opwire_kernels.operators import sample
 from opwire_kernels.tensors import UINT8
 from opwire_kernels.tolerance import EXACT
@@ -120,7 +121,7 @@ def run(way, short):
 
 
 def mixed_cases(per_operator):
-    """Each is (operator, arguments, expected results, tolerance)."""
+    """Each is (operator, arguments, names of its tensors, expected results, tolerance)."""
     cases = []
     for name, arguments in small_calls(per_operator):
         if name == "encode_images":  # Two right files need not have the same bytes.
@@ -128,16 +129,18 @@ def mixed_cases(per_operator):
         expected = reference(name, **arguments)
         expected = expected if isinstance(expected, tuple) else (expected,)
         tolerance = problem_of(name, **arguments).tolerance
-        cases.append((name, for_the_client(arguments), expected, tolerance))
+        cases.append(
+            (name, for_the_client(arguments), operators()[name].inputs, expected, tolerance)
+        )
     x, widths = sample((2048, 3000), UINT8), ((1, 2), (3, 4))
-    streamed = "pad", {"x": x, "pad_width": widths}, (np.pad(x, widths),), EXACT
+    streamed = "pad", {"x": x, "pad_width": widths}, ("x",), (np.pad(x, widths),), EXACT
     return cases + [streamed] * (len(cases) // 4)
 
 
 def warm_up(server, cases):
     """Kernels load, and pools start their threads, at first use."""
     with connect(server, "ann") as client:
-        for name, arguments, _, _ in cases:
+        for name, arguments, *_ in cases:
             getattr(client, name)(**arguments)
 
 

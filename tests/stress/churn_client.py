@@ -13,10 +13,10 @@ from tests.stress.ways import sharing_all_sizes
 
 
 def check(client, generator, case):
-    operator, arguments, expected, tolerance = case
+    operator, arguments, tensors, expected, tolerance = case
     if generator.random() < 0.3:
         arguments = {
-            name: client.put(value) if isinstance(value, np.ndarray) else value
+            name: client.put(value) if name in tensors and isinstance(value, np.ndarray) else value
             for name, value in arguments.items()
         }
     results = getattr(client, operator)(**arguments)
