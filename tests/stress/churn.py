@@ -19,9 +19,10 @@ from opwire_kernels.operators import sample
 from opwire_kernels.tensors import UINT8
 from opwire_kernels.tolerance import EXACT
 from tests.stress.harness import Report, at_once, mebibytes, serving, tally
-from tests.stress.samples import for_the_client, small_calls
+from tests.stress.samples import small_calls
 from tests.stress.ways import CALL_SECONDS
 from tests.support.backends import problem_of, reference
+from tests.support.images import method_arguments
 from tests.support.servers import child_environment, wait_until
 from tests.tenancy.team import connect, token
 from tests.tenancy.wire import MIB
@@ -130,7 +131,7 @@ def mixed_cases(per_operator):
         expected = expected if isinstance(expected, tuple) else (expected,)
         tolerance = problem_of(name, **arguments).tolerance
         cases.append(
-            (name, for_the_client(arguments), operators()[name].inputs, expected, tolerance)
+            (name, method_arguments(arguments), operators()[name].inputs, expected, tolerance)
         )
     x, widths = sample((2048, 3000), UINT8), ((1, 2), (3, 4))
     streamed = "pad", {"x": x, "pad_width": widths}, ("x",), (np.pad(x, widths),), EXACT

@@ -15,6 +15,8 @@ def single(odd, algorithm=None):
 
     def load(client):
         stored = {name: x if x is None else client.put(x) for name, x in odd.arrays().items()}
+        if "arrays" in odd.arguments:  # One list holds all of its inputs.
+            stored = {"arrays": list(stored.values())}
         arguments = {**odd.arguments, **stored}
         options = {"algorithm": {odd.operator: algorithm}} if algorithm else {}
 

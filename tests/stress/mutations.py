@@ -12,8 +12,9 @@ from opwire._wire import messages, tensors
 from opwire._wire.status import Reason
 from tests.stress import mutators
 from tests.stress.harness import Report, mebibytes, serving
-from tests.stress.samples import for_the_client, small_calls
+from tests.stress.samples import small_calls
 from tests.stress.ways import CALL_SECONDS, WAYS
+from tests.support.images import method_arguments
 from tests.support.servers import wait_until
 from tests.tenancy.team import connect
 from tests.tenancy.wire import MIB, header
@@ -60,7 +61,7 @@ def run(way, short):
 def valid_requests(client, stored, per_operator):
     graph = client.graph()
     wanted = [
-        getattr(graph, name)(**for_the_client(arguments))
+        getattr(graph, name)(**method_arguments(arguments))
         for name, arguments in small_calls(per_operator)
     ]
     programs = [Program(list(each) if isinstance(each, tuple) else [each]) for each in wanted]

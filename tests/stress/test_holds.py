@@ -1,5 +1,6 @@
-"""The `holds` trial fails when it should."""
+"""The `holds` trial fails when it should, and can send whatever it finds."""
 
+import itertools
 import sys
 import time
 
@@ -9,7 +10,7 @@ import pytest
 from opwire_kernels.devices.cpu.device import CpuRun
 from opwire_kernels.devices.cuda.gpu import GpuRun
 from opwire_kernels.tensors import FLOAT32, spec
-from tests.stress import hold_search, holds
+from tests.stress import hard_calls, hold_search, holds, odd_calls
 from tests.stress.harness import Report
 from tests.stress.odd_calls import OddCall
 from tests.support.servers import running
@@ -53,3 +54,11 @@ def test_a_call_that_holds_a_server_is_reported(tmp_path):
     stopped, slow = report.failures
     assert stopped == "small calls stopped beside it"
     assert slow.startswith("a small call took")
+
+
+@pytest.mark.parametrize("operator", odd_calls.OPERATORS)
+def test_what_the_search_finds_can_be_sent_to_a_server(client, operator):
+    reports = []
+    for odd in itertools.islice(odd_calls.odd_calls(operator, 0, 1 << 12, 1 << 20), 3):
+        hard_calls.single(odd)(client)(client.with_options(report=reports.append))
+    assert [node.operator for report in reports for node in report.nodes] == [operator] * 3
