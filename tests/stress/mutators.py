@@ -21,7 +21,11 @@ def mutate_field(generator, message):
     if generator.random() < 0.1:
         owner.ClearField(field.name)
     elif _is_map(field):
-        value[generator.choice([*sorted(value), "mask", "bias", "x"])] = generator.choice(TEXTS)
+        key = generator.choice([*sorted(value), "mask", "bias", "x"])
+        if field.message_type.fields_by_name["value"].message_type:
+            mutate_field(generator, value[key])
+        else:
+            value[key] = generator.choice(TEXTS)
     elif field.is_repeated:
         _mutate_list(generator, field, value)
     elif field.message_type:
