@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import opwire
+from tests.support.images import file_of
 from tests.support.servers import ServerProcess, wait_until
 from tests.tenancy.certificates import Authority
 from tests.tenancy.team import connect, digest, replace_file, tenants_file, token
@@ -85,6 +86,14 @@ def test_tokens_and_tensor_contents_stay_out(process, ann):
     assert lines_of(process, tenant=None, reason="BAD_CREDENTIALS")
     for secret in ("987654321987", token("ann"), token("eve")):
         assert secret not in process.log
+
+
+def test_a_damaged_file_causes_no_warning(process, ann):
+    long_orientation = struct.pack(">HHII", 274, 3, 1 << 20, 0)
+    exif = b"Exif\0\0MM\0*\0\0\0\x08\0\x01" + long_orientation + bytes(4)
+    file = file_of(np.zeros((2, 3, 3), np.uint8), "jpeg", exif=exif)
+    assert ann.decode_images([file], 4).shape == (1, 4, 4, 3)
+    assert not lines_of(process, level="warning")
 
 
 def test_clients_with_the_wrong_tls_settings_leave_no_other_text(process, ann):

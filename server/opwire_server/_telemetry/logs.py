@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Sequence
 from json.encoder import encode_basestring_ascii as _json
 from typing import Any
@@ -104,6 +105,8 @@ def log_to_stderr(level: str) -> Stderr:
     logging.getLogger("opwire").setLevel(level.upper())
     # OpenTelemetry would warn of each malformed `tracestate` that a client sends.
     logging.getLogger("opentelemetry.trace.span").setLevel(logging.ERROR)
+    # So would Pillow of each damaged tag in a client's file.
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
     logging.captureWarnings(True)
     sys.unraisablehook = threading.excepthook = _log_uncaught
     _direct = handler.stderr
