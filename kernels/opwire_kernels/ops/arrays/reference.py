@@ -64,7 +64,8 @@ def _taking(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _one_hot(problem: ArrayProblem, index: Array, classes: int, axis: int, ignore: Any) -> Any:
     index = index.astype(np.int64)
-    ignored = np.asarray(index == ignore)
+    # NumPy would compare each element with None in Python, and hold the GIL throughout.
+    ignored = np.zeros(index.shape, BOOL) if ignore is None else np.asarray(index == ignore)
     _require_within(problem, index, ignored | ((index >= 0) & (index < classes)))
     hot = (index[..., None] == np.arange(classes)) & ~ignored[..., None]
     return np.moveaxis(hot, -1, axis)
