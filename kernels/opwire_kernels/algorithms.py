@@ -46,6 +46,14 @@ def _no_trial(device: Any) -> None:
     return None
 
 
+def _never(problem: Any) -> bool:
+    return False
+
+
+def always(problem: Any) -> bool:
+    return True
+
+
 @dataclass(frozen=True)
 class Algorithm:
     name: str
@@ -61,3 +69,6 @@ class Algorithm:
     workspace: Callable[[Any, Target], tuple[TensorSpec, ...]] = _no_workspace
     # A check at start-up of what probes cannot show. Given the device, it says what is wrong.
     trial: Callable[[Any], str | None] = _no_trial
+    # Whether each short step writes only a few stretches of memory, for this problem. It is
+    # then spared `Run.prepare`, which can slow a simple kernel by a third.
+    writes_in_order: Callable[[Any], bool] = _never

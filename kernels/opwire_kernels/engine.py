@@ -148,9 +148,12 @@ class Engine(Generic[Tensor]):
                 for output in outputs:
                     run.zero(output)
             elif plan.algorithm is stepwise.ALGORITHM:  # It allocates its workspace by itself.
+                run.prepare(outputs)
                 stepwise.run(device, run, plan.problem, inputs, outputs, aside)
             else:
                 scratch = tuple(map(device.allocate, plan.scratch))
+                if not plan.algorithm.writes_in_order(plan.problem):
+                    run.prepare((*outputs, *scratch))
                 plan.algorithm.run(run, plan.problem, *inputs, *outputs, *scratch)
         checks += run.checks
         return outputs

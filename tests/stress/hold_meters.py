@@ -1,16 +1,19 @@
-"""How long one call keeps a device between two checkpoints: timed on a CPU, counted on a GPU."""
+"""What one call does between two checkpoints: timed and counted on a CPU, counted on a GPU."""
 
 import contextlib
+import mmap
 import multiprocessing
 import os
 import signal
 import threading
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from opwire_kernels.algorithms import Options
+from opwire_kernels.devices.cpu import device as cpu_device
 from opwire_kernels.engine import Engine
 from opwire_kernels.errors import NoAlgorithmError
 from opwire_kernels.plugins import stepwise
@@ -38,17 +41,27 @@ def plans(engine, call):
 
 
 def time_on_cpu(engine, plan, inputs, most_seconds):
-    """In CPU time, which a busy machine does not stretch. The device must have one thread.
+    """In CPU time, which a busy machine does not stretch. The device must have one thread."""
+    return _in_a_fork(_time, engine, plan, inputs, most_seconds, Timing(HUNG_SECONDS, HUNG_SECONDS))
 
-    A forked process runs the call, since nothing else can stop a kernel that never pauses.
+
+def new_bytes_on_cpu(engine, plan, inputs, most_seconds):
+    """The most memory that one step is the first to touch.
+
+    The time for that differs thirtyfold with the state of the machine, so a clock finds it by luck.
     """
+    return _in_a_fork(_count_new_bytes, engine, plan, inputs, most_seconds, 0)
+
+
+def _in_a_fork(meter, engine, plan, inputs, most_seconds, if_hung):
+    """Nothing else can stop a kernel that never pauses."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_time, args=(engine, plan, inputs, most_seconds, sender))
+    child = context.Process(target=meter, args=(engine, plan, inputs, most_seconds, sender))
     child.start()
     child.join()
     if child.exitcode == -signal.SIGPROF:
-        return Timing(HUNG_SECONDS, HUNG_SECONDS)
+        return if_hung
     if child.exitcode:
         raise RuntimeError(f"{plan.algorithm_name} ended with {child.exitcode} on {plan.problem}")
     return receiver.recv()
@@ -85,6 +98,42 @@ def _time(engine, plan, inputs, most_seconds, sender):
     _results = engine.queue(plan, inputs, checkpoint, [], aside)  # A server frees them later.
     checkpoint()
     report()
+
+
+def _count_new_bytes(engine, plan, inputs, most_seconds, sender):
+    cpu_device.SLICE_SECONDS = -1  # Every step ends at a checkpoint.
+    end, most, before = time.thread_time() + most_seconds, 0, _resident_bytes()
+
+    def report():
+        sender.send(most)
+        os._exit(0)
+
+    def checkpoint():
+        nonlocal most, before
+        now = _resident_bytes()
+        most, before = max(most, now - before), now
+        if time.thread_time() > end:
+            report()
+        signal.setitimer(signal.ITIMER_PROF, HUNG_SECONDS)
+
+    def aside(function):
+        """On a server it has a thread of its own, so its memory holds up nobody."""
+        nonlocal before
+        checkpoint()
+        result = function(None)
+        before = _resident_bytes()
+        return result
+
+    checkpoint()
+    _results = engine.queue(plan, inputs, checkpoint, [], aside)
+    checkpoint()
+    report()
+
+
+def _resident_bytes():
+    """Without the pages of files, such as libraries, which every fork maps anew."""
+    _, resident, of_files, *_ = map(int, Path("/proc/self/statm").read_text().split())
+    return (resident - of_files) * mmap.PAGESIZE
 
 
 def count_on_gpu(call):

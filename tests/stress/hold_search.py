@@ -4,9 +4,10 @@
     python -m tests.stress.hold_search gpu pad --calls 500
 
 `cpu` runs every algorithm, cuts it off after `--seconds`, and reports the longest time between two
-checkpoints and the most time for a unit of `work`. `gpu` runs the launch code alone, and counts.
-Each prints every call that is over a bound, and then the worst. To measure a call of your own,
-give an `OddCall` to `finds_on_cpu` or `finds_on_gpu`.
+checkpoints, the most time for a unit of `work`, and the most memory that one step is the first to
+touch. `gpu` runs the launch code alone, and counts. Each prints every call that is over a bound,
+and then the worst. To measure a call of your own, give an `OddCall` to `finds_on_cpu` or
+`finds_on_gpu`.
 """
 
 import argparse
@@ -18,18 +19,20 @@ from dataclasses import dataclass
 from opwire_kernels.algorithms import Options
 from opwire_kernels.devices.cpu.device import CpuDevice
 from opwire_kernels.engine import Engine
-from tests.stress.hold_meters import count_on_gpu, plans, time_on_cpu
+from tests.stress.hold_meters import count_on_gpu, new_bytes_on_cpu, plans, time_on_cpu
 from tests.stress.odd_calls import OPERATORS, OddCall, odd_calls
 
 HOLD = "ms between checkpoints"
+NEW_MEMORY = "MiB of new memory in one step"
 BOUNDS = {
     HOLD: 100,
+    NEW_MEMORY: 32,
     "ns for a unit of work": 100,
     "slices of GPU work between checkpoints": 4,
     "launches between checkpoints": 1024,
     "units of work for one GPU thread": 1 << 20,
 }
-_, _PRICE, _SLICES, _LAUNCHES, _THREAD_WORK = BOUNDS
+_, _, _PRICE, _SLICES, _LAUNCHES, _THREAD_WORK = BOUNDS
 # The most bytes in a call's tensors, and the server's usual work limit.
 _SIZES = {"cpu": (256 << 20, 10**12), "gpu": (64 << 30, 10**13)}
 _LEAST_PRICED_SECONDS = 0.05  # A quicker call's time is mostly what any call costs.
@@ -68,6 +71,10 @@ def finds_on_cpu(call, seconds=0.3):
         yield Find(HOLD, timing.longest_hold * 1000, plan.algorithm_name, call)
         if timing.seconds > _LEAST_PRICED_SECONDS and plan.algorithm is not None:
             yield Find(_PRICE, timing.seconds * 1e9 / max(plan.work, 1), plan.algorithm_name, call)
+        written = plan.workspace + sum(tensor.nbytes for tensor in plan.problem.outputs)
+        if plan.algorithm is not None and written > BOUNDS[NEW_MEMORY] << 20:
+            new_bytes = new_bytes_on_cpu(engine, plan, inputs, seconds)
+            yield Find(NEW_MEMORY, new_bytes / 2**20, plan.algorithm_name, call)
 
 
 def finds_on_gpu(call):

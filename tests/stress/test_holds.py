@@ -3,6 +3,7 @@
 import itertools
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from tests.stress.harness import Report
 from tests.stress.odd_calls import OddCall
 from tests.support.servers import running
 from tests.tenancy.team import replace_file, tenants_file
+
+HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
 def layer(batch):
@@ -36,6 +39,38 @@ def test_the_search_reports_calls_that_never_pause():
         holds.judge_search(report, process.submit(search_without_pauses).result())
     assert any(hold_search.HOLD in failure for failure in report.failures)
     assert any("launches between checkpoints" in failure for failure in report.failures)
+
+
+def floats(*shape):
+    return spec(shape, FLOAT32)
+
+
+WRITING_COLUMNS = [
+    OddCall("top_k", {"x": floats(128, 1 << 17), "k": 128, "axis": 0}),
+    OddCall("concat", {"arrays": [floats(4096, 32)] * 256, "axis": 1}),
+    OddCall("relayout", {"x": floats(1, 1024, 512, 64), "source": "NHWC", "target": "NCHW"}),
+    OddCall("resize", {"x": floats(1, 1, 2, 2), "size": (64, 1 << 19), "mode": "linear"}),
+]
+
+
+def new_memory(*, prepared):
+    """The most for each call of WRITING_COLUMNS."""
+    if not prepared:
+        CpuRun.prepare = lambda *_: None
+    finds = (hold_search.worst(hold_search.finds_on_cpu(call)) for call in WRITING_COLUMNS)
+    return [find for worst in finds for find in worst if find.measure == hold_search.NEW_MEMORY]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_no_step_is_the_first_on_many_pages():
+    with holds.other_process() as process:
+        finds = process.submit(new_memory, prepared=True).result()
+        unprepared = process.submit(new_memory, prepared=False).result()
+    assert [find.is_over for find in finds] == [False] * len(WRITING_COLUMNS)
+    # With small pages, a column touches little.
+    if HUGE_PAGES.exists() and "[never]" not in HUGE_PAGES.read_text():
+        assert [find.is_over for find in unprepared] == [True] * len(WRITING_COLUMNS)
 
 
 @pytest.mark.slow

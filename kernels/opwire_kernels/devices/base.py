@@ -27,6 +27,9 @@ class Run(Protocol):
     @property
     def checks(self) -> Sequence[Check]: ...
 
+    def prepare(self, tensors: Sequence[Any]) -> None:
+        """Makes dense tensors that hold garbage quick to write, in any order."""
+
     def zero(self, tensor: Any) -> None: ...
 
 

@@ -8,7 +8,7 @@ import pytest
 from opwire_kernels.algorithms import Options
 from opwire_kernels.devices.cpu import device as cpu_device
 from opwire_kernels.engine import Engine
-from opwire_kernels.ops.arrays import OPERATORS, top_k
+from opwire_kernels.ops.arrays import OPERATORS
 from tests.kernels.arrays import oracle
 
 SIZE = 1 << 20
@@ -58,13 +58,22 @@ def test_the_cpu_pauses_and_needs_little_beside_its_workspace(monkeypatch, opera
     assert peak <= sum(result.nbytes for result in results) + plan.workspace + (256 << 10)
 
 
-def test_top_k_pauses_while_it_writes_results_that_lie_far_apart(monkeypatch):
-    monkeypatch.setattr(cpu_device, "SLICE_SECONDS", -1)
-    monkeypatch.setattr(top_k, "_WRITTEN_SPAN", 21)
-    engine, pauses = Engine(cpu_device.CpuDevice(threads=1)), []
-    x = np.random.default_rng(0).permutation(300).reshape(100, 3)
-    plan = engine.plan_arrays("top_k", {"x": x, "k": 90, "axis": 0}, Options())
-    values, indices = engine.run(plan, [x], lambda: pauses.append(1))
-    np.testing.assert_array_equal(indices, np.argsort(-x, axis=0)[:90])
-    np.testing.assert_array_equal(values, np.take_along_axis(x, indices, 0))
-    assert len(pauses) >= 90 * 3 // 21
+@pytest.mark.parametrize("ignore", [None, 1])
+def test_the_reference_of_one_hot_compares_no_python_objects(ignore):
+    """NumPy holds the GIL for those, and so a reference would stop every thread of a server."""
+
+    class Watched(np.ndarray):
+        def __eq__(self, other):
+            compared.append(np.asarray(other).dtype)
+            return np.asarray(self) == other
+
+        __hash__ = None
+
+    engine, compared = Engine(cpu_device.CpuDevice(threads=1)), []
+    index = np.array([2, 0]).view(Watched)
+    plan = engine.plan_arrays(
+        "one_hot", {"index": index, "classes": 3, "ignore": ignore}, Options()
+    )
+    (hot,) = plan.operator.expected(plan.problem, [index])
+    assert hot.tolist() == [[0, 0, 1], [1, 0, 0]]
+    assert {dtype.kind for dtype in compared} == {"i"}

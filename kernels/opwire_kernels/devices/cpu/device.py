@@ -3,10 +3,11 @@
 import collections
 import contextlib
 import ctypes
+import mmap
 import platform
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeAlias
 
@@ -30,6 +31,7 @@ SMALL_BYTES = 1 << 20  # Up to this size, one thread fills or copies sooner than
 
 _CACHE_LINE = 64
 _MIN_ALIGNED_BYTES = 64 << 10  # For smaller tensors, aligning costs more than it gains.
+_MIN_PREPARED_BYTES = 16 << 20
 _MIN_THREADED_WORK = 1 << 17  # Below this, waking a thread costs more than it saves.
 _MAX_PIECE_WORK = 1 << 23
 _PIECES_PER_THREAD = 2
@@ -99,13 +101,23 @@ class CpuRun:
         self._piece_lengths = pace.piece_lengths
         self._slice_end = time.monotonic() + SLICE_SECONDS
 
+    def prepare(self, tensors: Sequence[Array]) -> None:
+        """Touches each page in order, with pauses.
+
+        The system supplies a page at its first use, which can take milliseconds in a virtual
+        machine. One short step of a kernel, such as writing a column, may be the first on them all.
+        """
+        if sum(tensor.nbytes for tensor in tensors) >= _MIN_PREPARED_BYTES:
+            for tensor in tensors:
+                if tensor.nbytes > SMALL_BYTES:
+                    self._zero_bytes(tensor, mmap.PAGESIZE)
+
     def zero(self, tensor: Array) -> None:
         """The tensor is dense."""
         if tensor.nbytes <= SMALL_BYTES:
             tensor.fill(0)
-            return
-        flat = tensor.reshape(-1).view(np.uint8)
-        self.parallel(lambda _, start, stop: flat[start:stop].fill(0), flat.size, flat.size)
+        else:
+            self._zero_bytes(tensor, 1)
 
     def parallel(
         self, task: Task, items: int, work: int, *, workers: int | None = None, blas: bool = False
@@ -148,6 +160,10 @@ class CpuRun:
         if time.monotonic() > self._slice_end:
             self._checkpoint()
             self._slice_end = time.monotonic() + SLICE_SECONDS
+
+    def _zero_bytes(self, tensor: Array, step: int) -> None:
+        chosen = tensor.reshape(-1).view(np.uint8)[::step]
+        self.parallel(lambda _, start, stop: chosen[start:stop].fill(0), chosen.size, tensor.nbytes)
 
     def _count_workers(self, items: int, work: int, most: int | None) -> int:
         return min(most or self.target.threads, items) if work >= _MIN_THREADED_WORK else 1

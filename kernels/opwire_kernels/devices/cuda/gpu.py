@@ -257,6 +257,9 @@ class GpuRun:
             for (piece,) in self._pieces(tensor):
                 self._gpu.fill(piece, byte)
 
+    def prepare(self, tensors: Sequence[GpuTensor]) -> None:
+        """A GPU's memory is there from its allocation on."""
+
     def zero(self, tensor: GpuTensor) -> None:
         self.fill(tensor, 0)
 

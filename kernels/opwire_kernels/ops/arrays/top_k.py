@@ -16,9 +16,6 @@ _FEW = 16  # Up to this `k`, a GPU picks elements one by one. A sort would make 
 _PLACE_BITS = 32
 # For an element and one earlier winner, each with a key, a position and room to sort.
 _TEMPORARY_BYTES = 128
-# A line's results lie far apart if its axis is not the last. On a CPU, the first write to each page
-# is slow, so one step writes only within this many elements.
-_WRITTEN_SPAN = 1 << 18
 
 
 def check(x: TensorSpec, *, k: int, axis: int = -1) -> ArrayProblem:
@@ -36,7 +33,6 @@ def check(x: TensorSpec, *, k: int, axis: int = -1) -> ArrayProblem:
             for array in (dtypes.bits(source), dtypes.bits(values), indices)
         )
         tiling = Tiling(source.shape, size, (2,))
-        ranks = max(_WRITTEN_SPAN // inner, 1) if xp is np else k
 
         def select(item: int) -> Steps:
             """The winners so far compete again with each piece of a long line."""
@@ -53,14 +49,8 @@ def check(x: TensorSpec, *, k: int, axis: int = -1) -> ArrayProblem:
                 winners, places = winners.take(order), places.take(order)
                 del order, positions, lines
                 yield new.size
-            assert winners is not None
-            assert places is not None
-            for first in range(0, k, ranks):
-                part = slice(first, first + ranks)
-                xp.copyto(values[(*piece[:2], part)], winners[..., part])
-                xp.copyto(indices[(*piece[:2], part)], places[..., part])
-                if first + ranks < k:
-                    yield 0
+            xp.copyto(values[piece[:2]], winners)
+            xp.copyto(indices[piece[:2]], places)
 
         yield Loop(tiling.items, x.size, select)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opwire_kernels.algorithms import Algorithm
+from opwire_kernels.algorithms import Algorithm, always
 from opwire_kernels.devices.cpu.copying import copy
 from opwire_kernels.devices.cpu.device import CpuRun
 from opwire_kernels.devices.cpu.jit import helper, kernel
@@ -80,6 +80,8 @@ def _run_exchange(
 
 
 ALGORITHMS = {
-    "indexing_one_hot": (Algorithm("gather", _get, deterministic=True),),
-    "indexing_set_one_hot": (Algorithm("copy_scatter", _set, deterministic=True),),
+    "indexing_one_hot": (Algorithm("gather", _get, deterministic=True, writes_in_order=always),),
+    "indexing_set_one_hot": (
+        Algorithm("copy_scatter", _set, deterministic=True, writes_in_order=always),
+    ),
 }

@@ -1,5 +1,6 @@
 """The three algorithms, which each device runs in its own way."""
 
+import functools
 from collections.abc import Callable
 
 from opwire_kernels.algorithms import Algorithm, Target
@@ -7,6 +8,8 @@ from opwire_kernels.ops.resize import stages
 from opwire_kernels.ops.resize.spec import Resize
 from opwire_kernels.ops.resize.stages import Schedule
 from opwire_kernels.tensors import TensorSpec
+
+_SHORT_ROW_BYTES = 256 << 10
 
 
 def listing(
@@ -32,12 +35,19 @@ def listing(
     def direct_workspace(problem: Resize, target: Target) -> tuple[TensorSpec, ...]:
         return (*scratch(problem, target), *workspace(stages.staged(problem.whole, target)))
 
-    copying = Algorithm("pick", pick, True, _unless_copies, tables)
+    algorithm = functools.partial(Algorithm, deterministic=True, writes_in_order=_has_short_rows)
+    copying = algorithm("pick", pick, objection=_unless_copies, workspace=tables)
     summing = (
-        Algorithm("tiled", tiled, True, tile_objection, tiled_workspace),
-        Algorithm("direct", direct, True, _unless_sums, direct_workspace),
+        algorithm("tiled", tiled, objection=tile_objection, workspace=tiled_workspace),
+        algorithm("direct", direct, objection=_unless_sums, workspace=direct_workspace),
     )
     return {"resize": (copying, *summing), "resize_backward": summing}
+
+
+def _has_short_rows(problem: Resize) -> bool:
+    """A step writes a part of each of many rows, which then lie close together."""
+    stage = problem.whole
+    return stage.columns.targets * stage.inner * problem.result.dtype.itemsize <= _SHORT_ROW_BYTES
 
 
 def _unless_copies(problem: Resize, target: Target) -> str | None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opwire_kernels.algorithms import Algorithm
+from opwire_kernels.algorithms import Algorithm, always
 from opwire_kernels.devices.cpu.copying import copy
 from opwire_kernels.devices.cpu.device import CpuRun
 from opwire_kernels.ops.convert import reference
@@ -76,6 +76,6 @@ def _words(array: Array, size: int) -> Array:
 
 
 ALGORITHMS = {
-    "cast": (Algorithm("elementwise", _cast, deterministic=True),),
+    "cast": (Algorithm("elementwise", _cast, deterministic=True, writes_in_order=always),),
     "relayout": (Algorithm("transpose", _relayout, deterministic=True),),
 }

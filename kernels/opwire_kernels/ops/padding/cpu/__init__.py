@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opwire_kernels.algorithms import Algorithm
+from opwire_kernels.algorithms import Algorithm, always
 from opwire_kernels.devices.cpu.copying import copy
 from opwire_kernels.devices.cpu.device import CpuRun
 from opwire_kernels.devices.cpu.floats import numeric
@@ -59,9 +59,15 @@ def _run_pass(cpu: CpuRun, fold: Fold, source: Array, target: Array) -> None:
 
 
 ALGORITHMS = {
-    "pad": (Algorithm("row_copy", _pad, deterministic=True),),
+    "pad": (Algorithm("row_copy", _pad, deterministic=True, writes_in_order=always),),
     "pad_backward": (
-        Algorithm("gather", _gather, deterministic=True, objection=_FOLDING.gather_objection),
+        Algorithm(
+            "gather",
+            _gather,
+            deterministic=True,
+            objection=_FOLDING.gather_objection,
+            writes_in_order=always,
+        ),
         _FOLDING.algorithm(_fold),
     ),
 }
