@@ -5,7 +5,6 @@ import asyncio
 import atexit
 import ctypes
 import functools
-import gc
 import logging
 import os
 import signal
@@ -74,8 +73,7 @@ async def _serve(
     server = create(settings)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, server.stop, _NOTICE_SECONDS)
-    # The compilers leave so many objects that garbage collection would pause calls, so freeze them.
-    await server.serve(on_ready=gc.freeze, on_hung=on_hung)
+    await server.serve(on_hung=on_hung, owns_process=True)
     return 1 if server.fault or server.pipeline.launcher.stuck else 0
 
 

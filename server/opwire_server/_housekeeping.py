@@ -1,19 +1,23 @@
-"""Periodic chores: ending leases, watching for hangs, and freeing idle memory."""
+"""Periodic chores: ending leases, watching for hangs, and freeing memory."""
 
 import asyncio
 import collections
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from typing import TypeAlias
 
 from opwire_kernels.errors import DeviceFaultError
 from opwire_server._auth.access import Access
+from opwire_server._garbage import ShortCollections
 from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._scheduling.copiers import Copiers
 from opwire_server._scheduling.launcher import Launcher
 from opwire_server._telemetry.metrics import Metrics
+
+_Chore: TypeAlias = Callable[[], Awaitable[None] | None]
 
 _TICK_SECONDS = 0.25
 _FAILURES_IN_A_ROW = 120  # The server stops if a chore keeps failing for half a minute.
@@ -58,7 +62,7 @@ class Housekeeping:
         self._releasing: Future[None] | None = None
         self._released_at: tuple[float, int] | None = None
         self._threads = [files.start() for files in access.files]
-        self._chores = [
+        self._chores: list[_Chore] = [
             self._follow_tenants,
             self._end_removed_tenants,
             self._end_leases,
@@ -76,6 +80,15 @@ class Housekeeping:
         """Makes the server stop if this thread dies."""
         self._threads.append(thread)
 
+    def keep_collections_short(self) -> None:
+        short, pipeline = ShortCollections(), self._pipeline
+
+        def collect_garbage() -> None:
+            busy = any(call.operator != "none" for call in pipeline.calls)
+            short.tick(idle_seconds=0 if busy else time.monotonic() - pipeline.last_work)
+
+        self._chores.append(collect_garbage)
+
     def close(self) -> None:
         self._task.remove_done_callback(self._report_end)
         self._task.cancel()
@@ -86,12 +99,13 @@ class Housekeeping:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             for chore in self._chores:
-                self._attempt(chore)
+                await self._attempt(chore)
 
-    def _attempt(self, chore: Callable[[], None]) -> None:
+    async def _attempt(self, chore: _Chore) -> None:
         name = chore.__name__.strip("_")
         try:
-            chore()
+            if rest := chore():
+                await rest
         except Exception as error:
             self._failures[name] += 1
             if self._failures[name] == 1:
@@ -120,7 +134,7 @@ class Housekeeping:
         removed = self._pipeline.ledger.accounts.keys() - {t.name for t in self._tokens.values()}
         self._removed = {name: self._removed.get(name, end) for name in removed}
 
-    def _end_removed_tenants(self) -> None:
+    async def _end_removed_tenants(self) -> None:
         now, pipeline = asyncio.get_running_loop().time(), self._pipeline
         for name in [name for name, end in self._removed.items() if end < now]:
             del self._removed[name]
@@ -129,13 +143,13 @@ class Housekeeping:
             calls = [call for call in pipeline.calls if call.account is account]
             for call in calls:
                 pipeline.cancel(call, "the call was cancelled, because its tenant was removed")
-            pipeline.store.free_all(account)
+            await pipeline.store.free_all(account)
             fields = {"tenant": name, "cancelled_calls": len(calls)}
             _log.warning("ended what a removed tenant had", extra={"fields": fields})
 
-    def _end_leases(self) -> None:
+    async def _end_leases(self) -> None:
         now = asyncio.get_running_loop().time()
-        self._pipeline.store.end_leases(lambda lease: lease.expires < now)
+        await self._pipeline.store.end_leases(lambda lease: lease.expires < now)
 
     def _drop_idle_accounts(self) -> None:
         self._pipeline.ledger.drop_idle_accounts()

@@ -86,22 +86,29 @@ class Server:
         self,
         on_ready: Callable[[], object] = lambda: None,
         on_hung: Callable[[], object] = lambda: None,
+        *,
+        owns_process: bool = False,
     ) -> None:
         """Returns after `stop`, or a fault. Raises StartError.
 
         `on_hung` is called on another thread, if the event loop stays stuck for the hang limit.
+        A server that `owns_process` also takes charge of garbage collection.
         """
         monitor = LoopMonitor(self._settings.hang_limit, self._health.probes.set_stuck, on_hung)
         with contextlib.closing(monitor):
-            await self._serve(on_ready, monitor)
+            await self._serve(on_ready, monitor, owns_process=owns_process)
 
-    async def _serve(self, on_ready: Callable[[], object], monitor: LoopMonitor) -> None:
+    async def _serve(
+        self, on_ready: Callable[[], object], monitor: LoopMonitor, *, owns_process: bool
+    ) -> None:
         housekeeping = Housekeeping(self.pipeline, self._access, self._metrics, self._on_failure)
         housekeeping.watch(monitor.thread)
         checked = False
         try:
             await self._listen(housekeeping)
             if checked := await self._check_device():
+                if owns_process:
+                    housekeeping.keep_collections_short()
                 self._turn_ready()
                 on_ready()
                 await self._stop.wait()
@@ -114,7 +121,7 @@ class Server:
                 self._traces.close()
             self._metrics.stop()
             self._health.probes.stop()
-            self.pipeline.close()
+            await self.pipeline.close()
             if checked and not self.pipeline.launcher.stuck:  # Otherwise a thread may be using it.
                 self.pipeline.engine.device.close()
 

@@ -1,13 +1,20 @@
 """Loads that are hard to share a server with, for `holds.measure`."""
 
+import functools
+import io
 import itertools
 
 import numpy as np
+from PIL import Image
 
 import opwire
 from opwire_kernels.tensors import FLOAT32, INT8, spec
 from opwire_server._config.limits import Limits
+from opwire_server._frontend.inference.messages import MAX_DECODED_BYTES
+from tests.inference.raw_client import RawClient, request_for, serialize
 from tests.stress.odd_calls import OddCall
+from tests.tenancy.team import connect, token
+from tests.tenancy.wire import MIB
 
 
 def single(odd, algorithm=None):
@@ -81,7 +88,61 @@ def _longest_plan(client):
     return call
 
 
-def loads(short):
+def _widest_graph(client):
+    """Each is a new program, with the most inputs and results."""
+    widths = itertools.count(1)
+
+    def call(client):
+        graph, width = client.graph(), [(0, next(widths))]
+        graph.run([graph.pad(np.ones(1, INT8), width) for _ in range(Limits.inputs)])
+
+    return call
+
+
+def _tiny_files(client):
+    """Decoding them is nearly all Python."""
+    file = io.BytesIO()
+    Image.new("RGB", (8, 8)).save(file, "jpeg")
+    return lambda client: client.decode_images([file.getvalue()] * 1024, 4)
+
+
+def _most_remote_tensors(server, client):
+    """A client that has all that a tenant may keep leaves, and the server frees them."""
+    leaving = connect(server, "ann")
+    graph, x = leaving.graph(), np.ones(1, INT8)
+    values = [opwire.keep(graph.pad(x, [(0, 1)])) for _ in range(Limits.results)]
+    kept = [graph.run(values) for _ in range(Limits.stored_tensors_per_tenant // len(values))]
+
+    def call(client):
+        leaving.close()
+        client.info()
+
+    call.kept = kept  # Otherwise they would be freed at once.
+    return call
+
+
+def _open_inference(server, request, client):
+    serialized = serialize("ModelInfer", request())
+
+    def call(client):
+        with RawClient(server.ready["inference_listen"], token("ann")) as stock:
+            stock.start("ModelInfer", serialized).result()
+
+    return call
+
+
+def _largest_raw_request():
+    return request_for("pad", x=np.ones(31 * MIB, INT8), pad_width=[[0, 1]])
+
+
+def _largest_typed_request():
+    x = np.ones(MAX_DECODED_BYTES - 1024, INT8)
+    request = request_for("pad", x=x, pad_width=[[0, 1]]) | {"raw_input_contents": []}
+    request["inputs"][0]["contents"] = {"int_contents": x.tolist()}
+    return request
+
+
+def loads(server, short):
     """By name."""
     layer = _floats(x=(2, 256, 64, 64), weight=(256, 256, 3, 3), offset=(2, 18, 64, 64))
     denormal = OddCall("deform_conv2d", {**layer, "padding": 1}, "denormal")
@@ -104,9 +165,16 @@ def loads(short):
         OddCall("pad", {**ranks, "mode": "replicate"}),
     )
     reference = OddCall("resize", {**_floats(x=(1, 3, 512, 512)), "size": 1024, "mode": "cubic"})
+    labels = OddCall("one_hot", {"index": spec(5_000_000, INT8), "classes": 1})
     return {
         **few,
         **{str(call): single(call) for call in calls},
         "a reference": single(reference, "naive"),
+        "a reference with many labels": single(labels, "naive"),
         "the longest plan": _longest_plan,
+        "the widest graph": _widest_graph,
+        "tiny files": _tiny_files,
+        "the most remote tensors": functools.partial(_most_remote_tensors, server),
+        "raw Open Inference": functools.partial(_open_inference, server, _largest_raw_request),
+        "typed Open Inference": functools.partial(_open_inference, server, _largest_typed_request),
     }

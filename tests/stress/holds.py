@@ -52,12 +52,10 @@ def run(way, short):
             _finds[short] = process.submit(_search, calls, names).result()
         finds = _finds[short]
         judge_search(report, finds)
-        loads = hard_calls.loads(short)
-        if not short:
-            loads |= {
-                str(find): hard_calls.single(find.call, find.algorithm) for find in _worst(finds)
-            }
-        with serving(report, way) as server:
+        with serving(report, way, "--inference-listen=127.0.0.1:0") as server:
+            loads = hard_calls.loads(server, short)
+            for find in () if short else _worst(finds):
+                loads[str(find)] = hard_calls.single(find.call, find.algorithm)
             waits = [measure(server, process, name, load) for name, load in loads.items()]
     report.load += f"; small calls beside {len(loads)} hard ones"
     judge_waits(report, waits, timed=not short)  # Times mean nothing on a busy machine.

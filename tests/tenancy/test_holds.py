@@ -255,25 +255,3 @@ def test_the_launcher_copies_little_of_a_large_open_inference_call_in_one_turn(l
     with RawClient(lab.server, token("ann")) as client:
         np.testing.assert_array_equal(client.infer("pad", x=x, pad_width=[[0, 0]])["y"], x)
     assert max(lab.device.copied.values()) <= 4 * MIB
-
-
-def chain(nodes):
-    request = grow(2)
-    program = request.program
-    for number in range(nodes - 1):
-        node = program.nodes.add(inputs={"x": program.results[0].name}, outputs=[f"y{number}"])
-        node.pad.pad_width.add(back=1)
-        program.results[0].name = node.outputs[0]
-    return request
-
-
-def test_a_graph_is_planned_and_run_while_a_longer_one_is_being_planned(lab, monkeypatch):
-    monkeypatch.setattr("opwire_server._planning.planner._STINT_SECONDS", -1)
-    monkeypatch.setattr("opwire_server._planning.planner._PAUSE_SECONDS", 0.01)
-    lab.start()
-    longer = lab.wire("ann").future("Execute", chain(1024))
-    lab.wait_for("ann", calls=1)
-    assert outcome(lab.wire("bob").future("Execute", chain(70))) == "OK"
-    assert not longer.done()
-    longer.cancel()
-    lab.wait_for("ann", calls=0)

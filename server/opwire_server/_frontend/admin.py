@@ -1,5 +1,6 @@
 """The methods of opwire.v1.AdminService. None waits for memory, the device or start-up."""
 
+import asyncio
 import collections
 import dataclasses
 import logging
@@ -89,14 +90,14 @@ class AdminService:
             raise CallError(
                 Reason.UNKNOWN_TENANT, f"no tenant is named {brief(name)}{_scope(call.caller)}"
             )
+        # Even if the caller leaves meanwhile, everything is freed and the log says who asked.
+        return await asyncio.shield(self._free_and_log(call, name))
+
+    async def _free_and_log(self, call: Call, name: str) -> bytes:
         freed = messages.FreeTensorsResponse()
         if account := self._pipeline.ledger.accounts.get(name):
-            freed.freed_tensors, before = account.handles, account.remote_bytes
-            self._pipeline.store.free_all(account)
-            freed.freed_bytes, freed.held_bytes = (
-                before - account.remote_bytes,
-                account.remote_bytes,
-            )
+            freed.freed_tensors, freed.freed_bytes = await self._pipeline.store.free_all(account)
+            freed.held_bytes = account.remote_bytes
         _log_action(
             "freed remote tensors",
             call,

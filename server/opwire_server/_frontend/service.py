@@ -1,5 +1,6 @@
 """The methods of opwire.v1.OpwireService. They take and give serialized messages."""
 
+import asyncio
 import contextlib
 import dataclasses
 import sys
@@ -19,6 +20,7 @@ from opwire_server._frontend.stream import execute_stream
 from opwire_server._pipeline.calls import Call
 from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._planning import requests
+from opwire_server._planning.planner import describe
 from opwire_server._telemetry.reports import report_of
 
 
@@ -83,7 +85,8 @@ class Service:
         plan = await self._pipeline.plan(call, request.program, frozenset(request.stored_inputs))
         if refusal := self._pipeline.ledger.refusal(call.caller, plan.peak, plan.subject):
             raise refusal
-        return plan.description
+        async with call.caller.planning:
+            return (await describe(plan)).SerializeToString()
 
     async def execute(self, call: Call, serialized: bytes, context: Any) -> framing.Parts:
         """Serves Execute, and each call of a held stream."""
@@ -114,14 +117,15 @@ class Service:
     async def _renew_lease(self, call: Call, serialized: bytes, context: Any) -> bytes:
         request = requests.parse(messages.RenewLeaseRequest, serialized)
         lease = self._store.renew(call.caller, request.lease)
-        self._store.free(lease, request.free_handles)
-        self._store.abandon(lease, request.abandoned_request_ids)
+        await self._store.free(lease, request.free_handles)
+        await self._store.abandon(lease, request.abandoned_request_ids)
         return messages.RenewLeaseResponse().SerializeToString()
 
     async def _release_lease(self, call: Call, serialized: bytes, context: Any) -> bytes:
         request = requests.parse(messages.ReleaseLeaseRequest, serialized)
         with contextlib.suppress(CallError):
-            self._store.end_lease(self._store.renew(call.caller, request.lease))
+            lease = self._store.renew(call.caller, request.lease)
+            await asyncio.shield(self._store.end_lease(lease))  # Its client may not wait.
         return messages.ReleaseLeaseResponse().SerializeToString()
 
     async def _open_region(self, call: Call, serialized: bytes, context: Any) -> bytes:

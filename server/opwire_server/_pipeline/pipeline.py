@@ -58,6 +58,7 @@ class Pipeline:
         self._planner = Planner(engine, limits)
         self._started = asyncio.Event()
         self._refusal: CallError | None = None
+        self.last_work = time.monotonic()  # When the latest call with a program ended.
         self.calls: dict[Call, asyncio.Task[Any] | None] = {}  # In flight, each with its task.
 
     def open(self) -> None:
@@ -83,8 +84,8 @@ class Pipeline:
         """Waits for the copiers, since a cancelled call does not wait for its last copy."""
         return await _wait_until(lambda: self.copiers.progress is None, seconds)
 
-    def close(self) -> None:
-        self.store.end_leases(lambda lease: True)
+    async def close(self) -> None:
+        await self.store.end_leases(lambda lease: True)
         self._planner.close()
         self.launcher.close()
         self.copiers.close(wait=not self.launcher.stuck)
@@ -103,6 +104,7 @@ class Pipeline:
         call.account.calls -= 1
         del self.calls[call]
         if call.operator != "none":
+            self.last_work = time.monotonic()
             history = call.account.history
             history.finished_calls += 1
             history.device_seconds += call.device_seconds

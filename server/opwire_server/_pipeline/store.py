@@ -1,18 +1,22 @@
-"""Remote tensors, and the leases that hold them. Only the event loop uses it."""
+"""Remote tensors, and the leases that hold them. Only the event loop uses it.
+
+A tenant may have so many that freeing them takes tenths of a second, so that is done in stints.
+"""
 
 import asyncio
 import collections
 import hashlib
 import hmac
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from opwire._wire.status import Reason
 from opwire_kernels.tensors import TensorSpec
 from opwire_server._errors import CallError
 from opwire_server._scheduling.ledger import Account, Ledger
+from opwire_server._stints import Stints
 
 _REMEMBERED_ABANDONED_REQUESTS = 256
 
@@ -37,6 +41,11 @@ class Lease:
     abandoned: collections.deque[int] = field(
         default_factory=lambda: collections.deque(maxlen=_REMEMBERED_ABANDONED_REQUESTS)
     )
+
+
+class Freed(NamedTuple):
+    handles: int
+    nbytes: int  # Less what calls still hold.
 
 
 class Store:
@@ -71,30 +80,32 @@ class Store:
             if lease.account.tenant.name in tenants:
                 lease.expires = self._expiry()
 
-    def end_lease(self, lease: Lease) -> None:
-        self.free(lease, list(lease.requests))
-        del self._leases[lease.id]
-        lease.account.leases -= 1
+    async def end_lease(self, lease: Lease) -> None:
+        """Must not be cancelled: nothing else would free the rest of its tensors."""
+        if self._leases.pop(lease.id, None):
+            await self.free(lease, list(lease.requests))
+            lease.account.leases -= 1
 
-    def end_leases(self, should_end: Callable[[Lease], bool]) -> None:
-        for lease in list(filter(should_end, self._leases.values())):
-            self.end_lease(lease)
+    async def end_leases(self, should_end: Callable[[Lease], bool]) -> None:
+        stints = Stints()
+        for lease in filter(should_end, list(self._leases.values())):
+            await self.end_lease(lease)
+            await stints.pause_if_due()
 
-    def free(self, lease: Lease, handles: Iterable[str]) -> None:
-        if self._drop_handles(lease, handles):
-            self._on_freed()
+    async def free(self, lease: Lease, handles: Sequence[str]) -> None:
+        if handles:  # A plain renewal waits for nothing.
+            await self._drop_handles(lease.account, [(lease, handles)])
 
-    def free_all(self, account: Account) -> None:
+    async def free_all(self, account: Account) -> Freed:
         """Frees a tenant's remote tensors. Its leases stay, so its clients can keep new ones."""
-        for lease in self._leases.values():
-            if lease.account is account:
-                self._drop_handles(lease, list(lease.requests))
-        self._on_freed()
+        leases = [lease for lease in self._leases.values() if lease.account is account]
+        return await self._drop_handles(account, [(each, list(each.requests)) for each in leases])
 
-    def abandon(self, lease: Lease, request_ids: Iterable[str]) -> None:
+    async def abandon(self, lease: Lease, request_ids: Iterable[str]) -> None:
         if hashes := set(map(hash, request_ids)):
             lease.abandoned.extend(hashes)
-            self.free(lease, [handle for handle, made in lease.requests.items() if made in hashes])
+            handles = [handle for handle, made in lease.requests.items() if made in hashes]
+            await self.free(lease, handles)
 
     def hold(self, account: Account, handle: str, subject: str) -> RemoteTensor:
         remote = self._handles.get(handle)
@@ -142,14 +153,25 @@ class Store:
             lease.requests[handle] = hash(request_id)
             lease.account.handles += 1
 
-    def _drop_handles(self, lease: Lease, handles: Iterable[str]) -> bool:
-        """Returns whether memory came free, so that the slow `on_freed` is called just once."""
-        freed = False
-        for handle in handles:
-            if lease.requests.pop(handle, None) is not None:
-                lease.account.handles -= 1
-                freed |= self._drop_holder(self._handles.pop(handle))
-        return freed
+    async def _drop_handles(
+        self, account: Account, by_lease: Iterable[tuple[Lease, Sequence[str]]]
+    ) -> Freed:
+        count = nbytes = 0
+        async with account.freeing:
+            stints = Stints()
+            try:
+                for lease, handles in by_lease:
+                    for handle in handles:
+                        if lease.requests.pop(handle, None) is not None:
+                            account.handles -= 1
+                            count += 1
+                            remote = self._handles.pop(handle)
+                            nbytes += remote.spec.nbytes if self._drop_holder(remote) else 0
+                        await stints.pause_if_due()
+            finally:
+                if count:
+                    self._on_freed()  # It is slow, so just once.
+        return Freed(count, nbytes)
 
     def _drop_holder(self, remote: RemoteTensor) -> bool:
         remote.holders -= 1

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -23,9 +22,9 @@ from opwire_server._errors import CallError, from_kernel, malformed
 from opwire_server._planning import requests
 from opwire_server._planning.programs import Node, Program, read_program
 from opwire_server._scheduling.ledger import Memory
+from opwire_server._stints import Stints
 
 _CACHED_PROGRAM_BYTES = 1 << 20  # The plans of these programs take about 20 times as much.
-_STINT_SECONDS, _PAUSE_SECONDS = 0.002, 0.001
 
 
 @dataclass(frozen=True)
@@ -109,44 +108,27 @@ class ProgramPlan:
         outputs = [messages.Output(type=kind) for kind in types]
         return bytes(messages.ExecuteResponse(outputs=outputs).SerializeToString())
 
-    @cached_property
-    def description(self) -> bytes:
-        """A serialized PlanResponse."""
-        nodes = [
-            messages.NodePlan(
-                name=step.node.name,
-                operator=step.node.operator.name,
-                outputs=[requests.write_type(spec) for spec in step.plan.problem.outputs],
-                algorithm=step.plan.algorithm_name,
-                usable_algorithms=step.plan.usable_algorithms,
-                workspace=step.plan.workspace,
-            )
-            for step in self.steps
-        ]
-        response = messages.PlanResponse(peak_memory=self.peak.nbytes, work=self.work, nodes=nodes)
-        response.result_bytes = min(self.download_bytes, 2**63 - 1)
-        return bytes(response.SerializeToString())
-
 
 def label(nodes: int, first_operator: str) -> str:
     """A program's name in logs and metrics. It comes from a fixed set."""
     return first_operator if nodes == 1 else "graph" if nodes else "transfer"
 
 
-class _Stints:
-    """Plans a program a few milliseconds at a time, so that it never blocks the event loop.
-
-    A pause is a real sleep, because the launcher needs the GIL too. Planning on another thread
-    would not help: the launcher would have to wait for that thread's GIL at every step.
-    """
-
-    def __init__(self) -> None:
-        self._end = time.monotonic() + _STINT_SECONDS
-
-    async def pause_if_due(self) -> None:
-        if time.monotonic() > self._end:
-            await asyncio.sleep(_PAUSE_SECONDS)
-            self._end = time.monotonic() + _STINT_SECONDS
+async def describe(plan: ProgramPlan) -> messages.PlanResponse:
+    response = messages.PlanResponse(peak_memory=plan.peak.nbytes, work=plan.work)
+    response.result_bytes = min(plan.download_bytes, 2**63 - 1)
+    stints = Stints()
+    for step in plan.steps:
+        response.nodes.add(
+            name=step.node.name,
+            operator=step.node.operator.name,
+            outputs=[requests.write_type(spec) for spec in step.plan.problem.outputs],
+            algorithm=step.plan.algorithm_name,
+            usable_algorithms=step.plan.usable_algorithms,
+            workspace=step.plan.workspace,
+        )
+        await stints.pause_if_due()
+    return response
 
 
 class Planner:
@@ -175,7 +157,7 @@ class Planner:
 
     async def count_outputs(self, message: messages.Program) -> int:
         """Returns how many outputs a plug-in gives, for a program of that one node."""
-        pause_if_due = _Stints().pause_if_due
+        pause_if_due = Stints().pause_if_due
         program = await read_program(message, self._engine.operators, self._limits, pause_if_due)
         plan = await self._plan_node(program.nodes[0], program.inputs, set())
         return len(plan.problem.outputs)
@@ -184,7 +166,7 @@ class Planner:
         self._plugin_threads.shutdown(wait=False, cancel_futures=True)
 
     async def _plan(self, message: messages.Program, remote_inputs: frozenset[str]) -> ProgramPlan:
-        pause_if_due = _Stints().pause_if_due
+        pause_if_due = Stints().pause_if_due
         program = await read_program(message, self._engine.operators, self._limits, pause_if_due)
         if strays := remote_inputs - program.inputs.keys():
             raise malformed(f"there is a handle for {brief(min(strays))}, which is no input")

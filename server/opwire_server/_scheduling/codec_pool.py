@@ -15,6 +15,7 @@ from opwire_kernels.devices import host
 from opwire_kernels.pooled import Piece
 from opwire_server._scheduling.errands import Errand
 from opwire_server._scheduling.ledger import Account
+from opwire_server._scheduling.resting import rest_if_due
 
 _PART_FOR_SMALL_FILES = 1 / 8
 
@@ -105,7 +106,7 @@ class CodecPool:
 
     def _serve(self) -> None:
         while self._take_step():
-            pass
+            rest_if_due()
 
     def _take_step(self) -> bool:
         with self._changed:

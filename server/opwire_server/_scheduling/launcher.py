@@ -30,12 +30,14 @@ from opwire_server._scheduling.codec_pool import CodecPool, PooledErrand
 from opwire_server._scheduling.errands import Errand, ErrandThreads, FunctionErrand
 from opwire_server._scheduling.jobs import Checkpoint, Job, next_job
 from opwire_server._scheduling.ledger import Account
+from opwire_server._scheduling.resting import rest_if_due
 
 # Work that is queued on the device cannot be overtaken or taken back, so queue little: one turn
 # that runs and one behind it, and more only while together they are shorter than a slice.
 _LONG_TURNS_QUEUED, _SHORT_TURNS_QUEUED = 2, 4
 # Each turn on a GPU costs the host a wait, so a turn lasts this long even if other tenants wait.
 _LEAST_GPU_TURN_SECONDS = 0.001
+_MANY_NODES = 32  # If one turn gets through more, they are tiny.
 
 
 class _Queued(NamedTuple):
@@ -123,6 +125,8 @@ class Launcher:
         job.node = node
         if may_pause:  # If it pauses, its next turn starts with this node, and needs no new mark.
             self._checkpoint(job)
+        if len(self._turn_nodes) > _MANY_NODES:
+            rest_if_due()
         if self._turn_nodes[-1] != node:
             assert self._device.turn is not None
             self._device.turn.splits.append(self._device.mark())

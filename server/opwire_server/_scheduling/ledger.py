@@ -59,7 +59,9 @@ class Account:
     device_clock: float = 0.0
     codec_clock: float = 0.0
     turns: int = 0  # How many turns it has had on the device.
+    # Held during long work on the event loop, so that a tenant's stints do not run back to back.
     planning: asyncio.Lock = field(default_factory=asyncio.Lock)
+    freeing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def used(self) -> int:
