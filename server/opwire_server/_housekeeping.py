@@ -5,9 +5,8 @@ import collections
 import logging
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeAlias
 
 from opwire_kernels.errors import DeviceFaultError
 from opwire_server._auth.access import Access
@@ -16,8 +15,6 @@ from opwire_server._pipeline.pipeline import Pipeline
 from opwire_server._scheduling.copiers import Copiers
 from opwire_server._scheduling.launcher import Launcher
 from opwire_server._telemetry.metrics import Metrics
-
-_Chore: TypeAlias = Callable[[], Awaitable[None] | None]
 
 _TICK_SECONDS = 0.25
 _FAILURES_IN_A_ROW = 120  # The server stops if a chore keeps failing for half a minute.
@@ -62,7 +59,7 @@ class Housekeeping:
         self._releasing: Future[None] | None = None
         self._released_at: tuple[float, int] | None = None
         self._threads = [files.start() for files in access.files]
-        self._chores: list[_Chore] = [
+        self._chores = [
             self._follow_tenants,
             self._end_removed_tenants,
             self._end_leases,
@@ -81,11 +78,10 @@ class Housekeeping:
         self._threads.append(thread)
 
     def keep_collections_short(self) -> None:
-        short, pipeline = ShortCollections(), self._pipeline
+        short = ShortCollections()
 
         def collect_garbage() -> None:
-            busy = any(call.operator != "none" for call in pipeline.calls)
-            short.tick(idle_seconds=0 if busy else time.monotonic() - pipeline.last_work)
+            short.tick(self._pipeline.idle_seconds)
 
         self._chores.append(collect_garbage)
 
@@ -99,13 +95,12 @@ class Housekeeping:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             for chore in self._chores:
-                await self._attempt(chore)
+                self._attempt(chore)
 
-    async def _attempt(self, chore: _Chore) -> None:
+    def _attempt(self, chore: Callable[[], None]) -> None:
         name = chore.__name__.strip("_")
         try:
-            if rest := chore():
-                await rest
+            chore()
         except Exception as error:
             self._failures[name] += 1
             if self._failures[name] == 1:
@@ -134,7 +129,7 @@ class Housekeeping:
         removed = self._pipeline.ledger.accounts.keys() - {t.name for t in self._tokens.values()}
         self._removed = {name: self._removed.get(name, end) for name in removed}
 
-    async def _end_removed_tenants(self) -> None:
+    def _end_removed_tenants(self) -> None:
         now, pipeline = asyncio.get_running_loop().time(), self._pipeline
         for name in [name for name, end in self._removed.items() if end < now]:
             del self._removed[name]
@@ -143,13 +138,13 @@ class Housekeeping:
             calls = [call for call in pipeline.calls if call.account is account]
             for call in calls:
                 pipeline.cancel(call, "the call was cancelled, because its tenant was removed")
-            await pipeline.store.free_all(account)
+            pipeline.store.free_all(account)
             fields = {"tenant": name, "cancelled_calls": len(calls)}
             _log.warning("ended what a removed tenant had", extra={"fields": fields})
 
-    async def _end_leases(self) -> None:
+    def _end_leases(self) -> None:
         now = asyncio.get_running_loop().time()
-        await self._pipeline.store.end_leases(lambda lease: lease.expires < now)
+        self._pipeline.store.end_leases(lambda lease: lease.expires < now)
 
     def _drop_idle_accounts(self) -> None:
         self._pipeline.ledger.drop_idle_accounts()

@@ -92,6 +92,25 @@ def test_an_idle_server_collects_everything_only_once(process, monkeypatch):
     assert len(thaws) == 1
 
 
+def test_what_survives_a_collection_of_everything_is_frozen_again(process):
+    process.tick(slow=True)
+    process.tick(idle_seconds=100)
+    assert gc.get_freeze_count()
+
+
+def test_a_server_is_idle_only_between_calls_with_a_program():
+    with running() as server, opwire.Client(server.address) as client:
+        pipeline, seen = server.pipeline, []
+        queue = pipeline.engine.queue
+        pipeline.engine.queue = lambda *step: seen.append(pipeline.idle_seconds) or queue(*step)
+        pipeline._last_work -= 1000
+        client.info()
+        assert pipeline.idle_seconds >= 1000
+        client.pad(np.ones(1), [(0, 1)])
+        wait_until(lambda: 0 < pipeline.idle_seconds < 1000)
+    assert seen == [0]
+
+
 def test_a_server_in_anothers_process_freezes_nothing():
     frozen = gc.get_freeze_count()
     with running():

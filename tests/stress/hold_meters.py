@@ -1,6 +1,7 @@
 """What one call does between two checkpoints: timed and counted on a CPU, counted on a GPU."""
 
 import contextlib
+import math
 import mmap
 import multiprocessing
 import os
@@ -67,17 +68,40 @@ def _in_a_fork(meter, engine, plan, inputs, most_seconds, if_hung):
     return receiver.recv()
 
 
+class _CutOff:
+    """Ends a measurement. Preparing memory can take all of the time, so it does not count."""
+
+    def __init__(self, seconds):
+        clock, prepare = (
+            time.pthread_getcpuclockid(threading.get_ident()),
+            cpu_device.CpuRun.prepare,
+        )
+        self.now = lambda: time.clock_gettime(clock)
+        self._end = self.now() + seconds
+
+        def prepare_and_start_again(run, tensors):
+            self._end = math.inf
+            prepare(run, tensors)
+            self._end = self.now() + seconds
+
+        cpu_device.CpuRun.prepare = prepare_and_start_again  # Only in this fork.
+
+    @property
+    def is_due(self):
+        return self.now() > self._end
+
+
 def _time(engine, plan, inputs, most_seconds, sender):
-    clock = time.pthread_getcpuclockid(threading.get_ident())
-    times = [time.clock_gettime(clock)]
+    cut_off = _CutOff(most_seconds)
+    times = [cut_off.now()]
 
     def report():
         sender.send(Timing(max(np.diff(times)), times[-1] - times[0]))
         os._exit(0)
 
     def checkpoint():
-        times.append(time.clock_gettime(clock))
-        if times[-1] - times[0] > most_seconds:
+        times.append(cut_off.now())
+        if cut_off.is_due:
             report()
         signal.setitimer(signal.ITIMER_PROF, HUNG_SECONDS)
 
@@ -102,7 +126,7 @@ def _time(engine, plan, inputs, most_seconds, sender):
 
 def _count_new_bytes(engine, plan, inputs, most_seconds, sender):
     cpu_device.SLICE_SECONDS = -1  # Every step ends at a checkpoint.
-    end, most, before = time.thread_time() + most_seconds, 0, _resident_bytes()
+    cut_off, most, before = _CutOff(most_seconds), 0, _resident_bytes()
 
     def report():
         sender.send(most)
@@ -112,7 +136,7 @@ def _count_new_bytes(engine, plan, inputs, most_seconds, sender):
         nonlocal most, before
         now = _resident_bytes()
         most, before = max(most, now - before), now
-        if time.thread_time() > end:
+        if cut_off.is_due:
             report()
         signal.setitimer(signal.ITIMER_PROF, HUNG_SECONDS)
 

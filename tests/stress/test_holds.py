@@ -3,7 +3,6 @@
 import itertools
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,8 +15,6 @@ from tests.stress.harness import Report
 from tests.stress.odd_calls import OddCall
 from tests.support.servers import running
 from tests.tenancy.team import replace_file, tenants_file
-
-HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
 def layer(batch):
@@ -53,10 +50,10 @@ WRITING_COLUMNS = [
 ]
 
 
-def new_memory(*, prepared):
+def new_memory(*, in_one_step):
     """The most for each call of WRITING_COLUMNS."""
-    if not prepared:
-        CpuRun.prepare = lambda *_: None
+    if in_one_step:
+        CpuRun.prepare = lambda _, tensors: [tensor.fill(0) for tensor in tensors]
     finds = (hold_search.worst(hold_search.finds_on_cpu(call)) for call in WRITING_COLUMNS)
     return [find for worst in finds for find in worst if find.measure == hold_search.NEW_MEMORY]
 
@@ -65,12 +62,10 @@ def new_memory(*, prepared):
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_no_step_is_the_first_on_many_pages():
     with holds.other_process() as process:
-        finds = process.submit(new_memory, prepared=True).result()
-        unprepared = process.submit(new_memory, prepared=False).result()
+        finds = process.submit(new_memory, in_one_step=False).result()
+        hasty = process.submit(new_memory, in_one_step=True).result()
     assert [find.is_over for find in finds] == [False] * len(WRITING_COLUMNS)
-    # With small pages, a column touches little.
-    if HUGE_PAGES.exists() and "[never]" not in HUGE_PAGES.read_text():
-        assert [find.is_over for find in unprepared] == [True] * len(WRITING_COLUMNS)
+    assert [find.is_over for find in hasty] == [True] * len(WRITING_COLUMNS)
 
 
 @pytest.mark.slow

@@ -24,6 +24,9 @@ class Lab:
         self.server = self._stack.enter_context(running(self.device, tenants=self.file, **settings))
         self.ledger = self.server.pipeline.ledger
 
+    def close(self):
+        self._stack.close()
+
     def client(self, name, **options):
         return self._stack.enter_context(connect(self.server, name, **options))
 

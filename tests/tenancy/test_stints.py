@@ -81,6 +81,9 @@ class Kept:
     def free(self):
         return self._renew(free_handles=self._handles)
 
+    def free_unknown(self):
+        return self._renew(free_handles=["unknown"] * 1000)
+
     def abandon(self):
         return self._renew(abandoned_request_ids=map(str, range(TENSORS)))
 
@@ -96,11 +99,11 @@ class Kept:
         replace_file(self._lab.file, tenants_file(bob=""))
 
     def wait_until_some_are_freed(self):
-        wait_until(lambda: self._account.handles < TENSORS)
+        wait_until(lambda: self.left < TENSORS)
 
     @property
     def left(self):
-        return self._account.handles
+        return self._account.remote_bytes  # Each has one byte.
 
     def _renew(self, **fields):
         request = messages.RenewLeaseRequest(lease=self._lease, **fields)
@@ -141,6 +144,38 @@ def test_freeing_goes_on_when_its_caller_leaves(lab, pause_at_every_step, caplog
         wait_until(lambda: "freed remote tensors" in caplog.text)
 
 
+def test_renewals_and_chores_do_not_wait_while_tensors_are_freed(lab, pause_at_every_step):
+    lab.start()
+    expiring, living = Kept(lab), Kept(lab)
+    pause_at_every_step(seconds=0.5)
+    expiring.expire()
+    wait_until(lambda: living.left < 2 * TENSORS)
+    assert outcome(living.free_unknown()) == "OK"
+    living.expire()
+    lab.wait_for("ann", leases=0)
+    assert living.left > TENSORS
+    pause_at_every_step(seconds=0)
+    lab.assert_nothing_held()
+
+
+def test_a_server_that_stops_finishes_freeing(lab, pause_at_every_step):
+    lab.start()
+    kept = Kept(lab)
+    pause_at_every_step(seconds=0.03)
+    kept.expire()
+    kept.wait_until_some_are_freed()
+    lab.close()
+    assert not kept.left
+
+
+def test_a_failure_to_free_is_logged(lab, caplog):
+    lab.start()
+    kept = Kept(lab)
+    lab.server.pipeline.store._handles.clear()
+    kept.expire()
+    wait_until(lambda: "freeing remote tensors failed" in caplog.text)
+
+
 @pytest.mark.parametrize(
     ("now", "rests"), [(7.0002, [0.0008]), (7.0109, [0.0001]), (7.0011, []), (7.0099, [])]
 )
@@ -161,11 +196,12 @@ def test_the_codec_pool_may_rest_between_files(lab, monkeypatch):
     wait_until(lambda: len(chances) == 20)
 
 
+@pytest.mark.parametrize("slice_seconds", [np.inf, -1], ids=["one turn", "a turn for each node"])
 @pytest.mark.parametrize(("nodes", "may_rest"), [(10, False), (100, True)])
-def test_the_launcher_rests_only_in_a_long_run_of_tiny_nodes(lab, monkeypatch, nodes, may_rest):
+def test_the_launcher_rests_only_in_long_graphs(lab, monkeypatch, nodes, may_rest, slice_seconds):
     chances = []
     monkeypatch.setattr(launcher, "rest_if_due", lambda: chances.append(None))
-    monkeypatch.setattr(launcher, "SLICE_SECONDS", np.inf)
+    monkeypatch.setattr(launcher, "SLICE_SECONDS", slice_seconds)
     lab.start()
     assert outcome(lab.wire("ann").future("Execute", chain(nodes))) == "OK"
     assert bool(chances) == may_rest

@@ -90,14 +90,16 @@ class AdminService:
             raise CallError(
                 Reason.UNKNOWN_TENANT, f"no tenant is named {brief(name)}{_scope(call.caller)}"
             )
-        # Even if the caller leaves meanwhile, everything is freed and the log says who asked.
+        # Even if the caller leaves meanwhile, the log must say what it did.
         return await asyncio.shield(self._free_and_log(call, name))
 
     async def _free_and_log(self, call: Call, name: str) -> bytes:
         freed = messages.FreeTensorsResponse()
         if account := self._pipeline.ledger.accounts.get(name):
+            before = account.remote_bytes
             freed.freed_tensors, freed.freed_bytes = await self._pipeline.store.free_all(account)
-            freed.held_bytes = account.remote_bytes
+            # The tenant may have kept new tensors meanwhile, and its calls may have ended.
+            freed.held_bytes = min(before - freed.freed_bytes, account.remote_bytes)
         _log_action(
             "freed remote tensors",
             call,

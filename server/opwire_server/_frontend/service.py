@@ -1,6 +1,5 @@
 """The methods of opwire.v1.OpwireService. They take and give serialized messages."""
 
-import asyncio
 import contextlib
 import dataclasses
 import sys
@@ -117,15 +116,15 @@ class Service:
     async def _renew_lease(self, call: Call, serialized: bytes, context: Any) -> bytes:
         request = requests.parse(messages.RenewLeaseRequest, serialized)
         lease = self._store.renew(call.caller, request.lease)
-        await self._store.free(lease, request.free_handles)
-        await self._store.abandon(lease, request.abandoned_request_ids)
+        freeing = self._store.free(lease, request.free_handles, request.abandoned_request_ids)
+        del request  # Parsed, it can be large.
+        await freeing
         return messages.RenewLeaseResponse().SerializeToString()
 
     async def _release_lease(self, call: Call, serialized: bytes, context: Any) -> bytes:
         request = requests.parse(messages.ReleaseLeaseRequest, serialized)
         with contextlib.suppress(CallError):
-            lease = self._store.renew(call.caller, request.lease)
-            await asyncio.shield(self._store.end_lease(lease))  # Its client may not wait.
+            await self._store.end_lease(self._store.renew(call.caller, request.lease))
         return messages.ReleaseLeaseResponse().SerializeToString()
 
     async def _open_region(self, call: Call, serialized: bytes, context: Any) -> bytes:

@@ -58,7 +58,7 @@ class Pipeline:
         self._planner = Planner(engine, limits)
         self._started = asyncio.Event()
         self._refusal: CallError | None = None
-        self.last_work = time.monotonic()  # When the latest call with a program ended.
+        self._last_work = time.monotonic()
         self.calls: dict[Call, asyncio.Task[Any] | None] = {}  # In flight, each with its task.
 
     def open(self) -> None:
@@ -74,6 +74,13 @@ class Pipeline:
     def refusing(self) -> bool:
         return self._refusal is not None
 
+    @property
+    def idle_seconds(self) -> float:
+        """Since the last call with a program. Lease renewals and commands do not count."""
+        if any(call.operator != "none" for call in self.calls):
+            return 0.0
+        return time.monotonic() - self._last_work
+
     async def finish_calls(self, seconds: float) -> bool:
         return await _wait_until(lambda: not self.calls, seconds)
 
@@ -85,7 +92,7 @@ class Pipeline:
         return await _wait_until(lambda: self.copiers.progress is None, seconds)
 
     async def close(self) -> None:
-        await self.store.end_leases(lambda lease: True)
+        await self.store.close()
         self._planner.close()
         self.launcher.close()
         self.copiers.close(wait=not self.launcher.stuck)
@@ -104,7 +111,7 @@ class Pipeline:
         call.account.calls -= 1
         del self.calls[call]
         if call.operator != "none":
-            self.last_work = time.monotonic()
+            self._last_work = time.monotonic()
             history = call.account.history
             history.finished_calls += 1
             history.device_seconds += call.device_seconds

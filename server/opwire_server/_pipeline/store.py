@@ -1,14 +1,17 @@
 """Remote tensors, and the leases that hold them. Only the event loop uses it.
 
-A tenant may have so many that freeing them takes tenths of a second, so that is done in stints.
+A tenant may have so many that freeing them takes tenths of a second. So handles leave their lease
+at once, and a task frees their tensors in stints. Callers may wait for it, but cannot stop it.
 """
 
 import asyncio
 import collections
 import hashlib
 import hmac
+import itertools
+import logging
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,6 +22,7 @@ from opwire_server._scheduling.ledger import Account, Ledger
 from opwire_server._stints import Stints
 
 _REMEMBERED_ABANDONED_REQUESTS = 256
+_log = logging.getLogger("opwire.server")
 
 
 @dataclass(eq=False)
@@ -45,7 +49,7 @@ class Lease:
 
 class Freed(NamedTuple):
     handles: int
-    nbytes: int  # Less what calls still hold.
+    nbytes: int  # Not counting tensors that calls still use.
 
 
 class Store:
@@ -56,6 +60,7 @@ class Store:
         self._leases: dict[str, Lease] = {}
         self._handles: dict[str, RemoteTensor] = {}
         self._secret = secrets.token_bytes(32)
+        self._freeing: set[asyncio.Task[Freed]] = set()
 
     def open_lease(self, account: Account) -> Lease:
         if account.leases >= (limit := self._ledger.limits.leases_per_tenant):
@@ -80,32 +85,34 @@ class Store:
             if lease.account.tenant.name in tenants:
                 lease.expires = self._expiry()
 
-    async def end_lease(self, lease: Lease) -> None:
-        """Must not be cancelled: nothing else would free the rest of its tensors."""
-        if self._leases.pop(lease.id, None):
-            await self.free(lease, list(lease.requests))
-            lease.account.leases -= 1
+    def end_lease(self, lease: Lease) -> Awaitable[Freed]:
+        del self._leases[lease.id]
+        lease.account.leases -= 1
+        return self._start_freeing(lease.account, [_take_handles(lease)])
 
-    async def end_leases(self, should_end: Callable[[Lease], bool]) -> None:
-        stints = Stints()
-        for lease in filter(should_end, list(self._leases.values())):
-            await self.end_lease(lease)
-            await stints.pause_if_due()
+    def end_leases(self, should_end: Callable[[Lease], bool]) -> None:
+        for lease in list(filter(should_end, self._leases.values())):
+            self.end_lease(lease)
 
-    async def free(self, lease: Lease, handles: Sequence[str]) -> None:
-        if handles:  # A plain renewal waits for nothing.
-            await self._drop_handles(lease.account, [(lease, handles)])
-
-    async def free_all(self, account: Account) -> Freed:
-        """Frees a tenant's remote tensors. Its leases stay, so its clients can keep new ones."""
-        leases = [lease for lease in self._leases.values() if lease.account is account]
-        return await self._drop_handles(account, [(each, list(each.requests)) for each in leases])
-
-    async def abandon(self, lease: Lease, request_ids: Iterable[str]) -> None:
-        if hashes := set(map(hash, request_ids)):
+    def free(
+        self, lease: Lease, handles: Iterable[str], abandoned_request_ids: Iterable[str]
+    ) -> Awaitable[Freed]:
+        """Frees these handles, and those that the abandoned requests made or will make."""
+        if hashes := set(map(hash, abandoned_request_ids)):
             lease.abandoned.extend(hashes)
-            handles = [handle for handle, made in lease.requests.items() if made in hashes]
-            await self.free(lease, handles)
+            made = [handle for handle, request in lease.requests.items() if request in hashes]
+            handles = itertools.chain(handles, made)
+        known = [handle for handle in handles if lease.requests.pop(handle, None) is not None]
+        return self._start_freeing(lease.account, [known])
+
+    def free_all(self, account: Account) -> Awaitable[Freed]:
+        """Frees a tenant's remote tensors. Its leases stay, so its clients can keep new ones."""
+        leases = (lease for lease in self._leases.values() if lease.account is account)
+        return self._start_freeing(account, list(map(_take_handles, leases)))
+
+    async def close(self) -> None:
+        self.end_leases(lambda lease: True)
+        await asyncio.gather(*self._freeing, return_exceptions=True)
 
     def hold(self, account: Account, handle: str, subject: str) -> RemoteTensor:
         remote = self._handles.get(handle)
@@ -153,25 +160,33 @@ class Store:
             lease.requests[handle] = hash(request_id)
             lease.account.handles += 1
 
-    async def _drop_handles(
-        self, account: Account, by_lease: Iterable[tuple[Lease, Sequence[str]]]
-    ) -> Freed:
+    def _start_freeing(self, account: Account, batches: list[Collection[str]]) -> Awaitable[Freed]:
+        if not (count := sum(map(len, batches))):  # So a plain renewal waits for nothing.
+            done = asyncio.get_running_loop().create_future()
+            done.set_result(Freed(0, 0))
+            return done
+        account.handles -= count
+        task = asyncio.create_task(self._free(account, itertools.chain(*batches)))
+        self._freeing.add(task)
+        task.add_done_callback(self._end_freeing)
+        return asyncio.shield(task)
+
+    async def _free(self, account: Account, handles: Iterable[str]) -> Freed:
         count = nbytes = 0
         async with account.freeing:
             stints = Stints()
-            try:
-                for lease, handles in by_lease:
-                    for handle in handles:
-                        if lease.requests.pop(handle, None) is not None:
-                            account.handles -= 1
-                            count += 1
-                            remote = self._handles.pop(handle)
-                            nbytes += remote.spec.nbytes if self._drop_holder(remote) else 0
-                        await stints.pause_if_due()
-            finally:
-                if count:
-                    self._on_freed()  # It is slow, so just once.
+            for handle in handles:
+                remote = self._handles.pop(handle)
+                count += 1
+                nbytes += remote.spec.nbytes if self._drop_holder(remote) else 0
+                await stints.pause_if_due()
+        self._on_freed()  # It looks at every waiting call, so not for each tensor.
         return Freed(count, nbytes)
+
+    def _end_freeing(self, task: asyncio.Task[Freed]) -> None:
+        self._freeing.discard(task)
+        if not task.cancelled() and (failure := task.exception()):
+            _log.error("freeing remote tensors failed", exc_info=failure)
 
     def _drop_holder(self, remote: RemoteTensor) -> bool:
         remote.holders -= 1
@@ -190,6 +205,11 @@ class Store:
                 f"the tenant has {account.handles} remote tensors, "
                 f"and the limit is {limit}; free some",
             )
+
+
+def _take_handles(lease: Lease) -> Collection[str]:
+    taken, lease.requests = lease.requests, {}
+    return taken
 
 
 def _no_lease() -> CallError:

@@ -37,7 +37,7 @@ from opwire_server._scheduling.resting import rest_if_due
 _LONG_TURNS_QUEUED, _SHORT_TURNS_QUEUED = 2, 4
 # Each turn on a GPU costs the host a wait, so a turn lasts this long even if other tenants wait.
 _LEAST_GPU_TURN_SECONDS = 0.001
-_MANY_NODES = 32  # If one turn gets through more, they are tiny.
+_MANY_NODES = 32  # A shorter graph of tiny nodes cannot keep the GIL from others for long.
 
 
 class _Queued(NamedTuple):
@@ -125,7 +125,7 @@ class Launcher:
         job.node = node
         if may_pause:  # If it pauses, its next turn starts with this node, and needs no new mark.
             self._checkpoint(job)
-        if len(self._turn_nodes) > _MANY_NODES:
+        if node is not None and node > _MANY_NODES:
             rest_if_due()
         if self._turn_nodes[-1] != node:
             assert self._device.turn is not None

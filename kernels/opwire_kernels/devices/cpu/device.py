@@ -102,10 +102,10 @@ class CpuRun:
         self._slice_end = time.monotonic() + SLICE_SECONDS
 
     def prepare(self, tensors: Sequence[Array]) -> None:
-        """Touches each page in order, with pauses.
+        """Writes a byte of each page, in order and with pauses.
 
         The system supplies a page at its first use, which can take milliseconds in a virtual
-        machine. One short step of a kernel, such as writing a column, may be the first on them all.
+        machine. One short step of a kernel, such as writing a column, could wait for them all.
         """
         if sum(tensor.nbytes for tensor in tensors) >= _MIN_PREPARED_BYTES:
             for tensor in tensors:
