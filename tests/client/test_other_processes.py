@@ -45,6 +45,17 @@ def test_mutual_tls_comes_from_the_environment(files, variables):
             opwire.Client(server.address, tls=opwire.TLS(ca=files["ca"])).info()
 
 
+def test_a_pickled_layer_reaches_a_tls_server(files, variables, monkeypatch):
+    torch, remote = pytest.importorskip("torch"), pytest.importorskip("opwire.torch")
+    identity = {"tls_cert": files["server_cert"], "tls_key": files["server_key"]}
+    x, no_offset = torch.randn(1, 1, 2, 2), torch.zeros(1, 2, 2, 2)
+    with running(**identity, tls_client_ca=files["ca"]) as server:
+        monkeypatch.setenv("OPWIRE_ADDRESS", server.address)
+        layer = remote.DeformConv2d(1, 1, 1, client=opwire.Client(server.address))
+        y = pickle.loads(pickle.dumps(layer))(x, no_offset)
+    torch.testing.assert_close(y, x * layer.weight + layer.bias)
+
+
 def test_tls_can_be_turned_off_despite_the_variables(cpu_server, variables, monkeypatch):
     assert opwire.Client(cpu_server.address, tls=False).info()
     monkeypatch.setenv("OPWIRE_TLS", "0")

@@ -62,6 +62,11 @@ def test_a_traced_program_computes_on_new_inputs(client, trace):
     assert_like_pytorch(program, torch.randn(2, 2, 6, 7))
 
 
+def test_a_trace_on_ones_does_not_give_ones_for_fives(client):
+    ones = torch.ones(1, 1, 2, 2)
+    assert_close(make_fx(Resize(client))(ones)(5 * ones), torch.full((1, 1, 3, 3), 5.0))
+
+
 @pytest.mark.parametrize("mode", ["real", "fake", "symbolic"])
 def test_a_traced_backward_pass_reads_new_inputs_and_not_the_servers_copies(client, mode):
     def gradients(*tensors):
