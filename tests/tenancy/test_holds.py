@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import mmap
 import threading
 import time
 import types
@@ -100,6 +101,22 @@ def empty_batch(weight_shape):
     lengths = {"x": channels, "offset": 2, "grad": out_channels}
     tensors = {name: np.zeros((0, length, 1, 1), np.float32) for name, length in lengths.items()}
     return {**tensors, "weight_shape": weight_shape}
+
+
+@pytest.mark.parametrize("step", [lambda run, x: run.prepare([x]), lambda run, x: run.zero(x)])
+def test_a_first_write_takes_one_huge_page_at_a_time_however_quick_the_last_was(
+    loop, monkeypatch, step
+):
+    monkeypatch.setattr(cpu, "SLICE_SECONDS", -1)
+    x, written = np.ones(32 * MIB, np.uint8), []
+
+    def checkpoint():
+        written.append(np.sum(x[:: mmap.PAGESIZE] == 0) * mmap.PAGESIZE)
+
+    with cpu.CpuDevice(threads=1).running(Target(), checkpoint) as run:
+        step(run, x)
+    checkpoint()
+    assert (max(np.diff(written)), written[-1]) == (2 * MIB, x.nbytes)
 
 
 def test_the_zeros_of_an_empty_batch_count_as_work(lab):

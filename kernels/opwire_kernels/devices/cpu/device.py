@@ -34,6 +34,7 @@ _MIN_ALIGNED_BYTES = 64 << 10  # For smaller tensors, aligning costs more than i
 _MIN_PREPARED_BYTES = 16 << 20
 _MIN_THREADED_WORK = 1 << 17  # Below this, waking a thread costs more than it saves.
 _MAX_PIECE_WORK = 1 << 23
+_HUGE_PAGE_BYTES = 2 << 20
 _PIECES_PER_THREAD = 2
 # The time to aim for in one call of a task (a piece). Denormals can make one 100 times as slow.
 _PIECE_SECONDS = 0.0005
@@ -163,7 +164,9 @@ class CpuRun:
 
     def _zero_bytes(self, tensor: Array, step: int) -> None:
         chosen = tensor.reshape(-1).view(np.uint8)[::step]
-        self.parallel(lambda _, start, stop: chosen[start:stop].fill(0), chosen.size, tensor.nbytes)
+        # One page can take 30 ms although the last took none, so a piece gets no more than one.
+        work = tensor.nbytes * _MAX_PIECE_WORK // _HUGE_PAGE_BYTES
+        self.parallel(lambda _, start, stop: chosen[start:stop].fill(0), chosen.size, work)
 
     def _count_workers(self, items: int, work: int, most: int | None) -> int:
         return min(most or self.target.threads, items) if work >= _MIN_THREADED_WORK else 1
