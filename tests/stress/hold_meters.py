@@ -1,6 +1,7 @@
 """What one call does between two checkpoints: timed and counted on a CPU, counted on a GPU."""
 
 import contextlib
+import gc
 import math
 import mmap
 import multiprocessing
@@ -59,7 +60,9 @@ def _in_a_fork(meter, engine, plan, inputs, most_seconds, if_hung):
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     child = context.Process(target=meter, args=(engine, plan, inputs, most_seconds, sender))
+    gc.freeze()  # As a server does. Otherwise a call may be charged 0.1 s for our own objects.
     child.start()
+    gc.unfreeze()
     child.join()
     if child.exitcode == -signal.SIGPROF:
         return if_hung
