@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import opwire
-from tests.support.servers import child_environment, running
+from tests.support.servers import child_environment, running, wait_until
 from tests.tenancy.certificates import Authority
 from tests.tenancy.team import replace_file, token
 from tests.tenancy.wire import MIB, echo
@@ -48,6 +48,8 @@ def test_a_name_from_a_certificate_stays_text(shell, tmp_path, monkeypatch):
         shell.address = server.address
         with pytest.raises(opwire.Cancelled):
             eve.with_options(progress=look_and_cancel).put(np.zeros(4 * MIB, np.uint8))
+        # `cancel` may still be printing, on the upload's thread, and all output is captured as one.
+        wait_until(lambda: len(printed) == 3)
         for command in (["tenants"], ["free", HOSTILE], ["status"]):
             printed.append(shell.text(None, *command))
         printed.append(shell.error(None, "free", "\x1b[2J\udcff"))
