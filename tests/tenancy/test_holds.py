@@ -96,18 +96,10 @@ def every_piece_a_slice(monkeypatch):
     monkeypatch.setattr(cpu, "SLICE_SECONDS", -1)
 
 
-def empty_batch(weight_shape):
-    out_channels, channels, _, _ = weight_shape
-    lengths = {"x": channels, "offset": 2, "grad": out_channels}
-    tensors = {name: np.zeros((0, length, 1, 1), np.float32) for name, length in lengths.items()}
-    return {**tensors, "weight_shape": weight_shape}
-
-
 @pytest.mark.parametrize("step", [lambda run, x: run.prepare([x]), lambda run, x: run.zero(x)])
 def test_a_first_write_takes_one_huge_page_at_a_time_however_quick_the_last_was(
-    loop, monkeypatch, step
+    loop, every_piece_a_slice, step
 ):
-    monkeypatch.setattr(cpu, "SLICE_SECONDS", -1)
     x, written = np.ones(32 * MIB, np.uint8), []
 
     def checkpoint():
@@ -117,6 +109,13 @@ def test_a_first_write_takes_one_huge_page_at_a_time_however_quick_the_last_was(
         step(run, x)
     checkpoint()
     assert (max(np.diff(written)), written[-1]) == (2 * MIB, x.nbytes)
+
+
+def empty_batch(weight_shape):
+    out_channels, channels, _, _ = weight_shape
+    lengths = {"x": channels, "offset": 2, "grad": out_channels}
+    tensors = {name: np.zeros((0, length, 1, 1), np.float32) for name, length in lengths.items()}
+    return {**tensors, "weight_shape": weight_shape}
 
 
 def test_the_zeros_of_an_empty_batch_count_as_work(lab):
