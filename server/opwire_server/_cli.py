@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import atexit
-import ctypes
 import functools
 import logging
 import os
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from opwire import __version__
-from opwire_server import _loop
+from opwire_server import _allocator, _loop
 from opwire_server._auth.tokens import new_token
 from opwire_server._config.settings import Settings, flag, read_settings
 from opwire_server._errors import StartError
@@ -25,14 +24,6 @@ from opwire_server._telemetry.stderr import Stderr
 # The pause between failing health checks and refusing calls, in which clients can move elsewhere.
 _NOTICE_SECONDS = 0.5
 _LOG_FLUSH_SECONDS = 3.0
-# Options for glibc's mallopt, so that message buffers are reused, and not mapped anew.
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
-_MALLOC_OPTIONS = {
-    _M_TRIM_THRESHOLD: 128 << 20,
-    _M_TOP_PAD: 16 << 20,
-    _M_MMAP_THRESHOLD: 32 << 20,
-    _M_ARENA_MAX: 2,
-}
 
 
 def main(
@@ -49,7 +40,7 @@ def main(
     except ValueError as error:
         parser.exit(2, f"opwire-server: {error}\n")
     stderr = log_to_stderr(settings.log_level)
-    _tune_allocator()
+    _allocator.reuse_freed_memory()
     status = 1
     try:
         status = _loop.run(_serve(create, settings, on_hung=functools.partial(_exit, stderr, 1)))
@@ -75,12 +66,6 @@ async def _serve(
         asyncio.get_running_loop().add_signal_handler(number, server.stop, _NOTICE_SECONDS)
     await server.serve(on_hung=on_hung, owns_process=True)
     return 1 if server.fault or server.pipeline.launcher.stuck else 0
-
-
-def _tune_allocator() -> None:
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for option, value in _MALLOC_OPTIONS.items():
-            mallopt(option, value)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -24,7 +24,7 @@ class CallError(Exception):
         self.reason = reason
 
 
-def cannot_listen(address: object, flag: str, error: Exception) -> StartError:
+def cannot_listen(address: object, flag: str, error: Exception | str) -> StartError:
     why = getattr(error, "strerror", None) or error
     return StartError(
         f"cannot listen on {address}: {why}. Stop whatever holds the port, or change {flag}"

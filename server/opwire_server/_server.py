@@ -6,7 +6,6 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any
 
 import grpc
@@ -24,7 +23,7 @@ from opwire_kernels.pooled import FileLimits
 from opwire_kernels.selfcheck import withdraw_wrong_algorithms
 from opwire_server._auth.access import Access
 from opwire_server._config.limits import derive_limits
-from opwire_server._config.settings import Settings, flag
+from opwire_server._config.settings import Settings
 from opwire_server._config.values import Address
 from opwire_server._errors import StartError
 from opwire_server._frontend import ports
@@ -35,6 +34,7 @@ from opwire_server._frontend.held import HeldStreams
 from opwire_server._frontend.inference.service import InferenceService
 from opwire_server._frontend.local_socket import LocalSocket
 from opwire_server._frontend.reflection import add_reflection
+from opwire_server._frontend.relay.port import RelayedPort
 from opwire_server._frontend.rpc import Rpcs
 from opwire_server._frontend.service import Service
 from opwire_server._housekeeping import Housekeeping
@@ -67,7 +67,7 @@ class Server:
         self._stop = asyncio.Event()
         self._notice_seconds = 0.0
         self._drain_seconds = settings.drain_limit
-        self._grpc_servers: list[grpc.aio.Server] = []
+        self._ports: list[grpc.aio.Server | RelayedPort] = []
         self._local_socket: LocalSocket | None = None
         self._close_held_streams: Callable[[], None] = lambda: None
         device = device or _open(settings.device)
@@ -133,7 +133,8 @@ class Server:
     async def _listen(self, housekeeping: Housekeeping) -> None:
         settings = self._settings
         rpcs = Rpcs(self.pipeline, self._access, self._metrics, self._traces)
-        server = ports.new_server(rpcs.interceptors(), MAX_MESSAGE_BYTES, SPARE_RPCS)
+        arguments = ports.server_arguments(MAX_MESSAGE_BYTES, SPARE_RPCS)
+        server = grpc.aio.server(interceptors=rpcs.interceptors(), **arguments)
         service = Service(self.pipeline)
         held = HeldStreams(self.pipeline, self._access, rpcs, service.execute)
         self._close_held_streams = held.close_all
@@ -141,13 +142,9 @@ class Server:
         server.add_generic_rpc_handlers([service.handlers(rpcs, held), admin.handlers(rpcs)])
         self._health.add_to(server)
         add_reflection(server)
-        await self._start(server, "listen", settings.listen, settings.local_socket)
+        await self._start_main_port(server)
         if settings.inference_listen:
-            inference = InferenceService(
-                self.pipeline, ready=lambda: self._health.ready, alive=lambda: self.fault is None
-            )
-            server = inference.new_server(rpcs)
-            await self._start(server, "inference_listen", settings.inference_listen)
+            await self._start_inference_port(rpcs, settings.inference_listen)
         for setting, address, serve in (
             ("health_listen", settings.health_listen, self._health.probes.serve),
             ("metrics_listen", settings.metrics_listen, self._metrics.serve),
@@ -156,10 +153,9 @@ class Server:
                 self.addresses[setting], thread = serve(address)
                 housekeeping.watch(thread)
 
-    async def _start(
-        self, server: grpc.aio.Server, setting: str, address: Address, socket: Path | None = None
-    ) -> None:
-        self.addresses[setting] = ports.bind(server, address, flag(setting), self._credentials())
+    async def _start_main_port(self, server: grpc.aio.Server) -> None:
+        address, socket = self._settings.listen, self._settings.local_socket
+        self.addresses["listen"] = ports.bind(server, address, "--listen", self._credentials())
         try:
             if socket:
                 self._local_socket = LocalSocket(socket, self.pipeline)
@@ -167,7 +163,17 @@ class Server:
         finally:
             # gRPC frees a port only when a started server stops, so start it even after a failure.
             await server.start()
-            self._grpc_servers.append(server)
+            self._ports.append(server)
+
+    async def _start_inference_port(self, rpcs: Rpcs, address: Address) -> None:
+        service = InferenceService(
+            self.pipeline, ready=lambda: self._health.ready, alive=lambda: self.fault is None
+        )
+        port = service.new_port(rpcs, lambda why: self._on_failure(why, "Open Inference port"))
+        self.addresses["inference_listen"] = await port.start(
+            address, "--inference-listen", self._access.certificates
+        )
+        self._ports.append(port)
 
     def _credentials(self) -> grpc.ServerCredentials | None:
         return self._access.certificates.credentials() if self._access.certificates else None
@@ -230,7 +236,7 @@ class Server:
             _log.warning("cancelling the calls that did not finish in %g s", self._drain_seconds)
         self._health.end_watches()
         grace = min(_FLUSH_SECONDS, self._drain_seconds)
-        await asyncio.gather(*(server.stop(grace) for server in self._grpc_servers))
+        await asyncio.gather(*(port.stop(grace) for port in self._ports))
         # Cancelled calls still have to let go of the device.
         if not (
             await self.pipeline.finish_calls(grace) and await self.pipeline.finish_copies(grace)

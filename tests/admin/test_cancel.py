@@ -10,6 +10,7 @@ import pytest
 import opwire
 from opwire._errors import from_grpc
 from opwire_server._frontend import rpc
+from opwire_server._frontend.relay.context import RelayedContext
 from tests.inference.raw_client import RawClient, request_for, serialize
 from tests.plugins import acme
 from tests.support.servers import wait_until
@@ -134,25 +135,32 @@ def test_a_stream_with_no_header_yet_is_cancelled(lab, shell, start):
     assert stream.outcome() == "CANCELLED"
 
 
-@pytest.mark.parametrize("module", ["stream", "inference.service"])
-def test_a_caller_is_told_although_the_headers_were_just_leaving(
-    lab, start_every_port, monkeypatch, module
-):
+def test_a_caller_is_told_although_the_headers_were_just_leaving(lab, start, monkeypatch):
     def cancel_meanwhile(write):
-        pipeline = lab.server.pipeline
-        asyncio.get_running_loop().call_soon(pipeline.cancel, next(iter(pipeline.calls)), "stop")
+        cancel_soon(lab.server.pipeline)
         return rpc.write_first(write)
 
-    monkeypatch.setattr(f"opwire_server._frontend.{module}.write_first", cancel_meanwhile)
+    monkeypatch.setattr("opwire_server._frontend.stream.write_first", cancel_meanwhile)
+    start()
+    stream = lab.wire("ann").stream(timeout=20).send(header(echo(MIB)))
+    assert (stream.outcome(), stream.call.code().name) == ("CANCELLED", "ABORTED")
+
+
+def test_a_caller_is_told_although_its_reply_was_half_relayed(lab, start_every_port, monkeypatch):
+    def cancel_meanwhile(*arguments):
+        cancel_soon(lab.server.pipeline)
+        return reply(*arguments)
+
+    reply = RelayedContext.reply
+    monkeypatch.setattr(RelayedContext, "reply", cancel_meanwhile)
     start_every_port()
     with RawClient(lab.server, token("ann")) as client:
-        if module == "stream":
-            call = lab.wire("ann").stream(timeout=20).send(header(echo(MIB)))
-            call.outcome()
-            call = call.call
-        else:
-            call = client.start("ModelInfer", inference_request(10))
+        call = client.start("ModelInfer", inference_request(8 * MIB))
         assert (outcome(call), call.code().name) == ("CANCELLED", "ABORTED")
+
+
+def cancel_soon(pipeline):
+    asyncio.get_running_loop().call_soon(pipeline.cancel, next(iter(pipeline.calls)), "stop")
 
 
 def test_the_other_calls_on_a_held_stream_go_on(lab, shell, start):

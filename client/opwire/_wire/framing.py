@@ -34,11 +34,9 @@ MAX_SCANNED_FIELDS = 256
 _MAX_PAYLOADS = 4096  # A message can hold two million empty ones, and each view takes memory.
 
 
-def pack(
-    message: Message | None, payloads: Iterable[memoryview], field: int = _PAYLOAD_FIELD
-) -> bytes:
+def pack(message: Message | None, payloads: Iterable[memoryview]) -> bytes:
     serialized = message.SerializeToString() if message is not None else b""
-    return b"".join(parts(serialized, payloads, field))
+    return b"".join(parts(serialized, payloads))
 
 
 def parts(serialized: bytes, payloads: Iterable[memoryview], field: int = _PAYLOAD_FIELD) -> Parts:

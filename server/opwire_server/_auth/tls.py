@@ -6,32 +6,20 @@ from pathlib import Path
 
 import grpc
 
+from opwire_server._auth.credentials import Pems, server_credentials
 from opwire_server._auth.watched import Watched
 
 
 class Certificates:
     def __init__(self, cert: Path, key: Path, client_ca: Path | None) -> None:
-        self._mutual = client_ca is not None
         paths = [cert, key, client_ca] if client_ca else [cert, key]
-        self.files = Watched(paths, functools.partial(_configuration, paths))
+        self.files = Watched(paths, functools.partial(_checked, paths))
 
     def credentials(self) -> grpc.ServerCredentials:
-        """Makes credentials for one port. Each new handshake uses the latest files."""
-        in_use = self.files.value
-
-        def fetch_if_changed() -> grpc.ServerCertificateConfiguration | None:
-            nonlocal in_use
-            if in_use is self.files.value:
-                return None
-            in_use = self.files.value
-            return in_use
-
-        return grpc.dynamic_ssl_server_credentials(in_use, fetch_if_changed, self._mutual)  # type: ignore[arg-type]
+        return server_credentials(lambda: self.files.value)
 
 
-def _configuration(
-    paths: list[Path], cert: bytes, key: bytes, client_ca: bytes | None = None
-) -> grpc.ServerCertificateConfiguration:
+def _checked(paths: list[Path], cert: bytes, key: bytes, client_ca: bytes | None = None) -> Pems:
     # Check the files with `ssl`: gRPC would accept bad ones, and then fail every handshake.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
@@ -42,7 +30,7 @@ def _configuration(
         raise ValueError(
             f"these must be PEM files, and the key must belong to the certificate ({error})"
         ) from error
-    return grpc.ssl_server_certificate_configuration([(key, cert)], client_ca)
+    return Pems(cert, key, client_ca)
 
 
 def _refuse_password() -> str:

@@ -26,6 +26,7 @@ class Watched(Generic[_Parsed]):
 
     def __init__(self, paths: Sequence[Path], parse: Callable[..., _Parsed]) -> None:
         """`parse` takes each file's bytes, and raises ValueError."""
+        self.on_reload: Callable[[_Parsed], object] = lambda _: None  # Runs on its thread.
         self._paths = paths
         self._parse = parse
         self._label = ", ".join(map(str, paths))
@@ -66,6 +67,7 @@ class Watched(Generic[_Parsed]):
                 return
             self._seen = contents
             self.value = self._parse(*contents)
+            self.on_reload(self.value)
         except OSError as error:
             if self._seen is not None:
                 self._seen = None

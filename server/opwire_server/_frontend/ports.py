@@ -1,7 +1,6 @@
-"""Creates gRPC servers and binds their ports."""
+"""The options of gRPC servers, and the binding of their ports."""
 
 import socket
-from collections.abc import Sequence
 from typing import Any
 
 import grpc
@@ -27,31 +26,29 @@ _OPTIONS = {
 }
 
 
-def new_server(
-    interceptors: Sequence[Any], max_message_bytes: int, spare_rpcs: int = 0
-) -> grpc.aio.Server:
+def server_arguments(max_message_bytes: int, spare_rpcs: int = 0) -> dict[str, Any]:
+    """For `grpc.aio.server`."""
     options = {**_OPTIONS, "grpc.max_receive_message_length": max_message_bytes}
-    return grpc.aio.server(
-        interceptors=interceptors,
-        options=list(options.items()),
-        maximum_concurrent_rpcs=MAX_RPCS + spare_rpcs,
-    )
+    return {"options": list(options.items()), "maximum_concurrent_rpcs": MAX_RPCS + spare_rpcs}
 
 
 def bind(
     server: Any, address: Address, flag: str, credentials: grpc.ServerCredentials | None = None
 ) -> Address:
     """Returns the address with the port that was chosen, if 0 was asked for."""
+    check_free(address, flag)
     try:
-        _check_free(address)
         if credentials is None:
             return Address(address.host, server.add_insecure_port(str(address)))
         return Address(address.host, server.add_secure_port(str(address), credentials))
-    except (OSError, RuntimeError) as error:
+    except RuntimeError as error:
         raise cannot_listen(address, flag, error) from error
 
 
-def _check_free(address: Address) -> None:
+def check_free(address: Address, flag: str) -> None:
     """Tries the port first: gRPC gives no cause, and accepts `localhost` with one address taken."""
     family = socket.AF_INET6 if address.host.startswith("[") else socket.AF_INET
-    socket.create_server((address.host.strip("[]"), address.port), family=family).close()
+    try:
+        socket.create_server((address.host.strip("[]"), address.port), family=family).close()
+    except OSError as error:
+        raise cannot_listen(address, flag, error) from error

@@ -29,7 +29,7 @@ def message_class(name: str) -> Any:
     return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"inference.{name}"))
 
 
-def parse_request(method: str, serialized: bytes) -> tuple[Any, list[memoryview]]:
+def parse_request(method: str, serialized: memoryview) -> tuple[Any, list[memoryview]]:
     """The request without its raw_input_contents, and views of those."""
     try:
         rest, raw_inputs, unscanned = framing.split(serialized, _RAW_INPUT_FIELD)
@@ -52,10 +52,10 @@ def parse_request(method: str, serialized: bytes) -> tuple[Any, list[memoryview]
 
 def serialize_response(
     method: str, raw_output_contents: Iterable[memoryview] = (), **fields: Any
-) -> bytes:
-    """Copies raw tensors once, where protobuf would three times."""
+) -> framing.Parts:
+    """Leaves raw tensors where they are. Protobuf would copy them three times."""
     response = message_class(f"{method}Response")(**fields)
-    return framing.pack(response, raw_output_contents, _RAW_OUTPUT_FIELD)
+    return framing.parts(response.SerializeToString(), raw_output_contents, _RAW_OUTPUT_FIELD)
 
 
 @functools.cache

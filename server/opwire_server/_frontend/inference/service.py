@@ -1,8 +1,7 @@
 """The methods of inference.GRPCInferenceService.
 
-All are unary, but are served as streams of one message, which look the same on the wire. gRPC would
-otherwise read each request, however large, before we know who sent it or whether there is room.
-So a request stays unread, at its client, until the call has reserved host memory for it.
+Their messages can be large, so the port is relayed. A request stays unread, at its client, until we
+know who sent it and the call has reserved host memory for it.
 """
 
 import asyncio
@@ -10,16 +9,15 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeAlias
 
-import grpc
-
 from opwire import __version__
-from opwire._wire.framing import MAX_MESSAGE_BYTES
+from opwire._wire.framing import MAX_MESSAGE_BYTES, Parts
 from opwire._wire.messages import ExecuteRequest
 from opwire._wire.status import Reason
 from opwire_server._errors import CallError, malformed
-from opwire_server._frontend import ports
 from opwire_server._frontend.inference import messages, models, programs, tensors
-from opwire_server._frontend.rpc import Handler, Rpcs, write_first
+from opwire_server._frontend.relay.context import RelayedContext
+from opwire_server._frontend.relay.port import RelayedPort
+from opwire_server._frontend.rpc import Handler, Rpcs
 from opwire_server._pipeline.calls import Call
 from opwire_server._pipeline.carriers import OneMessage
 from opwire_server._pipeline.pipeline import Pipeline
@@ -48,7 +46,7 @@ class InferenceService:
         )
         self._idle_call_bytes = min(_READ_AHEAD_BYTES, host_memory // _LEAST_WAITING_CALLS)
 
-    def new_server(self, rpcs: Rpcs) -> grpc.aio.Server:
+    def new_port(self, rpcs: Rpcs, on_failure: Callable[[str], None]) -> RelayedPort:
         methods: dict[str, _Method] = {
             "ServerMetadata": self._server_metadata,
             "ModelReady": self._model_ready,
@@ -61,23 +59,22 @@ class InferenceService:
             "ServerReady": _probe("ServerReady", "ready", self._ready),
             **{name: self._handler(rpcs, name, method) for name, method in methods.items()},
         }
-        streams: dict[str, Any] = {
-            name: grpc.stream_stream_rpc_method_handler(handle) for name, handle in handlers.items()
-        }
-        server = ports.new_server([], self._message_limit + _ENVELOPE_BYTES)
-        server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(messages.SERVICE, streams)]
+        return RelayedPort(
+            messages.SERVICE,
+            handlers,
+            self._message_limit + _ENVELOPE_BYTES,
+            hang_limit=self._pipeline.settings.hang_limit,
+            on_failure=on_failure,
         )
-        return server
 
     def _handler(self, rpcs: Rpcs, name: str, method: _Method) -> Handler:
-        async def answer(call: Call, context: Any) -> bytes:
+        async def answer(call: Call, context: RelayedContext) -> Parts:
             with call.transferring():
                 serialized = await _read(context, self._pipeline.settings.stall_limit)
             fields = await method(call, *messages.parse_request(name, serialized))
             return messages.serialize_response(name, **fields)
 
-        async def body(call: Call, unused_iterator: Any, context: Any) -> None:
+        async def body(call: Call, unused_request: None, context: RelayedContext) -> None:
             call.host.hold(self._idle_call_bytes)
             call.host.check_share()
             call.enter("waiting")
@@ -88,18 +85,15 @@ class InferenceService:
 
         return rpcs.handler(name, body, routine=name != "ModelInfer")
 
-    async def _write(self, call: Call, context: Any, reply: bytes) -> None:
-        seconds = self._pipeline.settings.stall_limit
+    async def _write(self, call: Call, context: RelayedContext, reply: Parts) -> None:
+        seconds, size = self._pipeline.settings.stall_limit, sum(map(len, reply))
         try:
-            async with asyncio.timeout(seconds):
-                # Send the headers first, or gRPC would try to send them again with an error.
-                await _unless_gone(write_first(context.send_initial_metadata(())))
-                with call.transferring():
-                    await _unless_gone(context.write(reply))
+            with call.transferring():
+                await context.reply(reply, seconds)
         except (TimeoutError, asyncio.CancelledError) as interruption:
             # gRPC cannot take a write back. The call gives up its reservation, but the reply counts
             # against its tenant until the client reads or leaves.
-            call.host.hold(max(len(reply), self._idle_call_bytes))
+            call.host.hold(max(size, self._idle_call_bytes))
             if isinstance(interruption, asyncio.CancelledError):
                 raise
             raise CallError(
@@ -144,28 +138,20 @@ class InferenceService:
 def _probe(method: str, field: str, state: Callable[[], bool]) -> Handler:
     """A readiness or liveness check. It needs no token, reads no request, and is not logged."""
 
-    async def handle(unused_iterator: Any, context: Any) -> None:
+    async def handle(unused_request: None, context: RelayedContext) -> None:
         fields: _Fields = {field: state()}
-        await _unless_gone(context.write(messages.serialize_response(method, **fields)))
+        await context.reply(messages.serialize_response(method, **fields))
 
     return handle
 
 
-async def _read(context: Any, seconds: float) -> bytes:
+async def _read(context: RelayedContext, seconds: float) -> memoryview:
     try:
-        async with asyncio.timeout(seconds):
-            serialized = await _unless_gone(context.read())
+        serialized = await context.read(seconds)
     except TimeoutError:
         raise CallError(
             Reason.STALLED, f"the request did not arrive in {seconds:g} s (--stall-limit)"
         ) from None
-    if not isinstance(serialized, bytes):
+    if serialized is None:
         raise malformed("no request came: it was cut off, or is over this port's message limit")
     return serialized
-
-
-async def _unless_gone(transfer: Awaitable[object]) -> object:
-    try:
-        return await transfer
-    except (grpc.aio.InternalError, asyncio.InvalidStateError) as error:
-        raise asyncio.CancelledError from error
