@@ -1,12 +1,15 @@
 """The process that owns --inference-listen: what it keeps from the server, and how both end."""
 
+import asyncio
 import contextlib
 import os
+import re
 import signal
 import socket
 import sys
 import threading
 import time
+import types
 from pathlib import Path
 
 import grpc
@@ -16,14 +19,21 @@ import pytest
 import opwire
 from opwire_server._errors import StartError
 from opwire_server._frontend import ports, rpc
-from opwire_server._frontend.relay import link, port
+from opwire_server._frontend.relay import child, link
+from opwire_server._frontend.relay.context import RelayedContext
 from tests.inference.raw_client import RawClient
-from tests.inference.test_port import MIB, PORT, SLOTS, padding
+from tests.inference.test_port import MIB, PORT, SLOTS, padding, reason, unread_calls
 from tests.support.servers import ServerProcess, running, wait_until
 from tests.tenancy.test_tls import OURS, THEIRS, install
 
 Code = grpc.StatusCode
 FLAG = "--inference-listen=127.0.0.1:0"
+FAULTY_RELAY = """
+import runpy
+from opwire_server._frontend.relay.orders import Orders
+Orders._read = lambda *_: 1 / 0
+runpy.run_module("opwire_server._frontend.relay.process", run_name="__main__")
+"""
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it finds the relay in /proc")
 
 
@@ -49,7 +59,7 @@ def embedded(**settings):
     with running(**PORT, **settings) as server:
         (server.relay,) = relays_of(os.getpid()) - others
         yield server
-    assert not is_relay(server.relay)
+    assert not Path(f"/proc/{server.relay}").exists()
 
 
 def messages_of(server, level):
@@ -140,21 +150,58 @@ def test_a_handler_that_fails_answers_and_is_logged(monkeypatch, caplog):
     assert "a relayed RPC failed" in caplog.text
 
 
-def test_a_signal_to_both_processes_loses_no_admitted_call():
-    def request_once_draining():
-        draining.wait()
-        yield padding(1)
+def test_a_fault_in_the_relay_answers_and_is_logged(monkeypatch, caplog, tmp_path):
+    (tmp_path / "faulty_relay.py").write_text(FAULTY_RELAY)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(child, "_MODULE", "faulty_relay")
+    with running(**PORT) as server, RawClient(server) as client:
+        assert client.start("ModelInfer", padding(1)).code() == Code.INTERNAL
+        assert client.call("ServerLive").live
+    assert "the relay wrote: ZeroDivisionError" in caplog.text
 
-    draining = threading.Event()
+
+def test_a_client_that_catches_up_after_a_stall_is_told_what_the_log_says(monkeypatch):
+    async def abort_late(context, *error):
+        stalled.set()
+        await asyncio.sleep(0.5)
+        await abort(context, *error)
+
+    stalled, abort = threading.Event(), RelayedContext.abort
+    monkeypatch.setattr(RelayedContext, "abort", abort_late)
+    with embedded(stall_limit=1) as server:
+        wire, (unread,) = unread_calls(server, "ann", 1, 3 * MIB)
+        with wire:
+            assert stalled.wait(30)
+            assert unread.outcome() == "STALLED"
+
+
+@pytest.mark.slow
+def test_an_idle_relay_gives_its_memory_back():
+    def resident():
+        status = Path(f"/proc/{server.relay}/status").read_text()
+        return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) << 10
+
+    with embedded() as server, RawClient(server) as client:
+        at_rest = resident()
+        assert client.start("ModelInfer", padding(24 * MIB)).code() == Code.OK
+        assert resident() > at_rest + 24 * MIB
+        wait_until(lambda: resident() < at_rest + 16 * MIB)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_to_both_processes_loses_no_admitted_call(stop):
     with ServerProcess(FLAG, quick=True) as server:
         (relay,) = relays_of(server.process.pid)
-        with RawClient(server.ready["inference_listen"]) as client:
-            os.kill(relay, signal.SIGTERM)
-            call = client.start_with("ModelInfer", request_once_draining())
-            assert client.call("ServerReady").ready
-            server.process.terminate()
-            draining.set()
-            assert call.code() == Code.OK
+        address = types.SimpleNamespace(addresses=server.ready)
+        wire, (unread,) = unread_calls(address, "ann", 1, 3 * MIB)
+        with wire, RawClient(address) as late:
+            unread.call.initial_metadata()  # Its reply is on its way.
+            for process in relay, server.process.pid:
+                os.kill(process, stop)
+            wait_until(lambda: not late.call("ServerReady").ready)
+            wait_until(lambda: late.start("ModelInfer", padding(1)).code() != Code.OK)
+            assert reason(late.start("ModelInfer", padding(1))) == "NOT_READY"
+            assert unread.outcome() == "OK"
         assert server.process.wait(30) == 0
         assert not is_relay(relay)
         assert {line["level"] for line in server.records} == {"info"}
@@ -181,17 +228,24 @@ def test_the_server_exits_if_the_relay_dies():
         assert "ended with status -9" in alarm
 
 
-def test_the_server_stops_if_the_relay_hangs_but_not_if_it_is_idle(monkeypatch):
-    monkeypatch.setattr(port, "_SPARE_SECONDS", 2)
+@pytest.mark.slow
+def test_the_server_stops_if_the_relay_hangs_but_not_if_it_is_idle():
     with embedded(hang_limit=1) as server:
-        time.sleep(3.5)
+        time.sleep(7)
         assert server.fault is None
         os.kill(server.relay, signal.SIGSTOP)
-        assert "silent for 3 s (--hang-limit)" in wait_until(lambda: server.fault)
+        assert "silent for 6 s (--hang-limit)" in wait_until(lambda: server.fault)
+
+
+def test_it_starts_where_asyncio_can_start_no_process(monkeypatch):
+    """That is so in a host program that has installed uvloop."""
+    monkeypatch.setattr(asyncio.BaseEventLoop, "subprocess_exec", None)
+    with embedded() as server, RawClient(server) as client:
+        assert client.call("ServerLive").live
 
 
 def test_a_relay_that_cannot_start_says_why(monkeypatch, caplog):
-    monkeypatch.setattr(port, "_PROCESS", "missing_module")
+    monkeypatch.setattr(child, "_MODULE", "missing_module")
     with pytest.raises(StartError, match=r"--inference-listen: .* status 1"), running(**PORT):
         pass
     assert "No module named missing_module" in caplog.text

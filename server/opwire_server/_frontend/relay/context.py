@@ -55,7 +55,7 @@ class RelayedContext:
         await self._answer()
 
     async def abort(
-        self, code: grpc.StatusCode, details: str, trailers: notes.Metadata = ()
+        self, code: grpc.StatusCode, details: str, trailers: notes.Metadata
     ) -> NoReturn:
         """Lasts until the client has taken the error or gone, as it does with gRPC."""
         self._link.send(self._number, notes.Abort(code, details, trailers))

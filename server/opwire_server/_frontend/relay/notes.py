@@ -46,6 +46,9 @@ class Abort(NamedTuple):
     trailers: Metadata
 
 
+INTERNAL_ERROR = Abort(grpc.StatusCode.INTERNAL, "the server failed; its log has the details", ())
+
+
 # From the relay.
 
 
@@ -82,7 +85,7 @@ class Written:
 
 
 class Stalled:
-    """The client is taking too long over its request or the reply."""
+    """The client took too long over its request or the reply. The server must now abort."""
 
 
 class Ended:

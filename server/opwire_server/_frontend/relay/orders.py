@@ -16,6 +16,7 @@ class Orders:
         self._context = context
         self._queue: asyncio.Queue[object] = asyncio.Queue()
         self._reply = b""
+        self._stalled = False
         self._abort: notes.Abort | None = None
         self._transfer: asyncio.Timeout | None = None
 
@@ -37,7 +38,8 @@ class Orders:
                     await self._read(order.stall_seconds)
                 elif isinstance(order, notes.Reply):
                     await self._write(order.stall_seconds)
-                    break
+                    if not self._stalled:
+                        break
             return self._abort
         finally:
             self._reply = b""  # gRPC keeps the error of an abort, and so this object, in a cycle.
@@ -77,9 +79,12 @@ class Orders:
         if seconds is None:
             yield
             return
-        loop = asyncio.get_running_loop()
-        timer = loop.call_later(seconds, self._link.send, self._number, notes.Stalled())
+        timer = asyncio.get_running_loop().call_later(seconds, self._report_stall)
         try:
             yield
         finally:
             timer.cancel()
+
+    def _report_stall(self) -> None:
+        self._stalled = True
+        self._link.send(self._number, notes.Stalled())

@@ -1,15 +1,10 @@
-"""The server's side of a relayed port: it starts the process, watches it, and runs the handlers."""
+"""The server's side of a relayed port: it runs the handlers, and watches the relay."""
 
 import asyncio
-import contextlib
 import logging
-import os
 import socket
-import subprocess
-import sys
 from collections.abc import Callable, Mapping
 
-import grpc
 import numpy as np
 
 from opwire_server._auth.tls import Certificates
@@ -17,15 +12,13 @@ from opwire_server._config.values import Address
 from opwire_server._errors import StartError, cannot_listen
 from opwire_server._frontend import ports
 from opwire_server._frontend.relay import notes
+from opwire_server._frontend.relay.child import Child
 from opwire_server._frontend.relay.context import RelayedContext
 from opwire_server._frontend.relay.link import Link
 from opwire_server._frontend.relay.notes import PORT
 from opwire_server._frontend.rpc import Handler
 
-_PROCESS = "opwire_server._frontend.relay.process"
 _SPARE_SECONDS = 5.0  # Added to each time limit of the relay's.
-_EXIT_SECONDS = 1.0
-_MAX_LOGGED_BYTES = 8 << 10
 _log = logging.getLogger("opwire.server")
 
 
@@ -52,7 +45,6 @@ class RelayedPort:
         self._rpcs: dict[int, tuple[RelayedContext, asyncio.Task[None]]] = {}
         self._news: asyncio.Queue[object] = asyncio.Queue()  # Of the port. None if the link closed.
         self._link = Link(_untouched_memory, self._on_note, lambda: self._news.put_nowait(None))
-        self._process: asyncio.subprocess.Process | None = None
         self._stopping = False
 
     async def start(
@@ -64,7 +56,6 @@ class RelayedPort:
             await self._spawn()
             answer = await self._listen(address, certificates)
         except (OSError, _BrokenRelayError) as error:
-            await self._close()
             raise StartError(f"cannot start the process for {flag}: {error}") from error
         if isinstance(answer, notes.CannotListen):
             await self._close()
@@ -83,20 +74,13 @@ class RelayedPort:
 
     async def _spawn(self) -> None:
         ours, theirs = socket.socketpair()
-        await self._link.open(ours)
-        # The relay must import this very code, wherever the host program found it.
-        path = os.pathsep.join(map(str, sys.path))
         with theirs:
-            self._process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", _PROCESS),
-                stdin=theirs.fileno(),
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                env={"GRPC_VERBOSITY": "ERROR", **os.environ, "PYTHONPATH": path},
-                start_new_session=True,  # So that Ctrl-C reaches the server alone.
-            )
-        assert self._process.stdout is not None
-        self._logging = asyncio.create_task(_log_output(self._process.stdout))
+            try:
+                self._child = Child(theirs)
+            except OSError:
+                ours.close()
+                raise
+        await self._link.open(ours)
 
     async def _listen(self, address: Address, certificates: Certificates | None) -> object:
         pems = None
@@ -112,10 +96,12 @@ class RelayedPort:
         return await self._next_news()
 
     async def _next_news(self) -> object:
+        """Raises, once the process has gone, if it has ended or hangs."""
         try:
             async with asyncio.timeout(self._silent_seconds):
                 news = await self._news.get()
         except TimeoutError:
+            await self._close()
             why = f"the relay has been silent for {self._silent_seconds:g} s (--hang-limit)"
             raise _BrokenRelayError(why) from None
         if news is None:
@@ -129,7 +115,6 @@ class RelayedPort:
         except Exception as error:
             if not self._stopping:
                 self._on_failure(str(error))
-        await self._close()
 
     def _on_note(self, number: int, note: object, message: memoryview) -> None:
         if number == PORT:
@@ -145,26 +130,13 @@ class RelayedPort:
             context, _ = self._rpcs[number]
             context.answers.put_nowait((note, message))
 
-    async def _close(self) -> int | None:
+    async def _close(self) -> int:
         """Ends the process and its RPCs, and returns its exit status. It can be called again."""
         self._link.close()
         while self._rpcs:
             _, (_, task) = self._rpcs.popitem()
             task.cancel()
-        if self._process is None:
-            return None
-        try:
-            return await asyncio.wait_for(self._process.wait(), _EXIT_SECONDS)
-        except TimeoutError:
-            with contextlib.suppress(ProcessLookupError):
-                self._process.kill()
-            return await self._process.wait()
-
-
-async def _log_output(pipe: asyncio.StreamReader) -> None:
-    """The relay writes only of faults. They join the log, which is JSON and never blocks."""
-    while output := await pipe.read(_MAX_LOGGED_BYTES):
-        _log.warning("the relay wrote: %s", output.decode(errors="replace").strip())
+        return await self._child.end()
 
 
 async def _handle(handler: Handler, context: RelayedContext) -> None:
@@ -172,7 +144,7 @@ async def _handle(handler: Handler, context: RelayedContext) -> None:
         await handler(None, context)
     except Exception:
         _log.exception("a relayed RPC failed")
-        await context.abort(grpc.StatusCode.INTERNAL, "the server failed; its log has the details")
+        await context.abort(*notes.INTERNAL_ERROR)
 
 
 def _untouched_memory(size: int) -> memoryview:

@@ -4,10 +4,10 @@ import asyncio
 import functools
 import itertools
 import os
-import signal
 import socket
 import sys
 import time
+import traceback
 from typing import Any, NoReturn
 
 import grpc
@@ -20,6 +20,7 @@ from opwire_server._frontend.relay.notes import PORT
 from opwire_server._frontend.relay.orders import Orders
 
 _IDLE_BEATS = 5  # With no request for this long, freed memory goes back to the system.
+_CLIENT_HAS_GONE = grpc.aio.InternalError, asyncio.InvalidStateError
 
 
 class _Relay:
@@ -93,10 +94,10 @@ class _Relay:
     async def _relay(self, method: str, unused_iterator: Any, context: Any) -> None:
         await self._link.wait_for_room()  # Or notes would pile up while the server is stuck.
         try:
-            if abort := await self._open(method, context).follow():
+            if abort := await _outcome(self._open(method, context)):
                 await context.abort(abort.code, abort.details, abort.trailers)
-        except (grpc.aio.InternalError, asyncio.InvalidStateError) as error:
-            raise asyncio.CancelledError from error  # The client has gone.
+        except _CLIENT_HAS_GONE as error:
+            raise asyncio.CancelledError from error
 
     def _open(self, method: str, context: Any) -> Orders:
         remaining = context.time_remaining()
@@ -119,13 +120,20 @@ class _Relay:
         self._link.send(number, notes.Ended())
 
 
+async def _outcome(orders: Orders) -> notes.Abort | None:
+    try:
+        return await orders.follow()
+    except _CLIENT_HAS_GONE:
+        raise
+    except Exception:
+        traceback.print_exc()  # The server logs it. gRPC would tell only the client.
+        return notes.INTERNAL_ERROR
+
+
 def _exit() -> NoReturn:
     os._exit(0)
 
 
 if __name__ == "__main__":
-    # A service manager may signal both processes, and the server needs this one for its drain.
-    for stop_signal in signal.SIGTERM, signal.SIGINT:
-        signal.signal(stop_signal, signal.SIG_IGN)
     _allocator.reuse_freed_memory()
     _loop.run(_Relay().run())
