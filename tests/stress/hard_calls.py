@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 import opwire
-from opwire_kernels.tensors import FLOAT32, INT8, spec
+from opwire_kernels.tensors import FLOAT16, FLOAT32, INT8, spec
 from opwire_server._config.limits import Limits
 from opwire_server._frontend.inference.messages import MAX_DECODED_BYTES
 from tests.inference.raw_client import RawClient, request_for, serialize
@@ -165,12 +165,15 @@ def loads(server, short):
         OddCall("pad", {**ranks, "mode": "replicate"}),
     )
     reference = OddCall("resize", {**_floats(x=(1, 3, 512, 512)), "size": 1024, "mode": "cubic"})
+    strip = {"x": spec((1, 1, 9, 2), FLOAT16), "weight": spec((1, 1, 2, 1), FLOAT16)}
+    tiles = OddCall("conv2d", {**strip, "padding": (0, 3 << 20), "dilation": (2, 3)}, "denormal")
     labels = OddCall("one_hot", {"index": spec(5_000_000, INT8), "classes": 1})
     return {
         **few,
         **{str(call): single(call) for call in calls},
         "a reference": single(reference, "naive"),
         "a reference with many labels": single(labels, "naive"),
+        "many tiny tiles": single(tiles, "gemm"),
         "the longest plan": _longest_plan,
         "the widest graph": _widest_graph,
         "tiny files": _tiny_files,

@@ -8,8 +8,10 @@ import pytest
 from PIL import Image
 
 from opwire._wire import framing, messages
+from opwire_kernels.devices import resting
+from opwire_kernels.devices.cpu import device as cpu_device
 from opwire_server import _stints
-from opwire_server._scheduling import codec_pool, launcher, resting
+from opwire_server._scheduling import codec_pool, launcher
 from tests.support.servers import wait_until
 from tests.tenancy.team import replace_file, tenants_file
 from tests.tenancy.wire import echo, grow, outcome
@@ -194,6 +196,23 @@ def test_the_codec_pool_may_rest_between_files(lab, monkeypatch):
     lab.start()
     assert lab.client("ann").image_sizes([file.getvalue()] * 20).tolist() == [[8, 8]] * 20
     wait_until(lambda: len(chances) == 20)
+
+
+@pytest.mark.parametrize(
+    ("steps", "seconds", "may_rest"), [(100, 30e-6, True), (10, 30e-6, False), (100, 250e-6, False)]
+)
+def test_a_kernel_rests_only_in_many_tiny_steps(monkeypatch, steps, seconds, may_rest):
+    def task(worker, item):
+        spent.append(seconds)
+        yield
+
+    chances, spent = [], []
+    clock = types.SimpleNamespace(monotonic=lambda: 0, thread_time=lambda: sum(spent))
+    monkeypatch.setattr(cpu_device, "time", clock)
+    monkeypatch.setattr(cpu_device, "rest_if_due", lambda: chances.append(None))
+    with cpu_device.CpuDevice(1).running(None, lambda: None) as cpu:
+        cpu.stepwise(task, steps, work=steps)
+    assert (len(spent), bool(chances)) == (steps, may_rest)
 
 
 @pytest.mark.parametrize("slice_seconds", [np.inf, -1], ids=["one turn", "a turn for each node"])

@@ -12,10 +12,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from opwire_kernels.devices import host
+from opwire_kernels.devices.resting import rest_if_due
 from opwire_kernels.pooled import Piece
 from opwire_server._scheduling.errands import Errand
 from opwire_server._scheduling.ledger import Account
-from opwire_server._scheduling.resting import rest_if_due
 
 _PART_FOR_SMALL_FILES = 1 / 8
 

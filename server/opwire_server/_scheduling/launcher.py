@@ -23,6 +23,7 @@ from greenlet import getcurrent, greenlet
 
 from opwire._wire.status import Reason
 from opwire_kernels.devices.base import Device
+from opwire_kernels.devices.resting import rest_if_due
 from opwire_kernels.devices.turns import SLICE_SECONDS, Mark, Turn
 from opwire_kernels.pooled import Piece
 from opwire_server._errors import CallError
@@ -30,7 +31,6 @@ from opwire_server._scheduling.codec_pool import CodecPool, PooledErrand
 from opwire_server._scheduling.errands import Errand, ErrandThreads, FunctionErrand
 from opwire_server._scheduling.jobs import Checkpoint, Job, next_job
 from opwire_server._scheduling.ledger import Account
-from opwire_server._scheduling.resting import rest_if_due
 
 # Work that is queued on the device cannot be overtaken or taken back, so queue little: one turn
 # that runs and one behind it, and more only while together they are shorter than a slice.

@@ -17,6 +17,7 @@ from threadpoolctl import ThreadpoolController
 from opwire_kernels.algorithms import Target
 from opwire_kernels.devices import host
 from opwire_kernels.devices.base import Device, bytes_of
+from opwire_kernels.devices.resting import rest_if_due
 from opwire_kernels.devices.turns import SLICE_SECONDS, Pace
 from opwire_kernels.errors import OutOfMemoryError
 from opwire_kernels.tensors import Array, TensorSpec, ceil_div
@@ -39,6 +40,8 @@ _PIECES_PER_THREAD = 2
 # The time to aim for in one call of a task (a piece). Denormals can make one 100 times as slow.
 _PIECE_SECONDS = 0.0005
 _MOST_GROWTH = 8  # From one piece to the next.
+# Steps that average less are mostly Python, and many in a row keep the GIL from other threads.
+_TINY_SECONDS, _MANY_STEPS = 0.0001, 32
 _REMEMBERED_LOOPS = 32  # Loops of one plan whose piece length is remembered.
 _NO_LIMIT = contextlib.nullcontext()
 
@@ -249,6 +252,7 @@ class _Lanes:
         return not self._paused
 
     def run_until(self, end: float, thread: int) -> None:
+        steps, start = 0, time.thread_time()
         with np.errstate(all="ignore"):  # Overflow and NaN are legal data.
             while True:
                 try:
@@ -259,3 +263,6 @@ class _Lanes:
                     if time.monotonic() > end:
                         self._paused.append(lane)
                         return
+                    steps += 1
+                    if steps > _MANY_STEPS and time.thread_time() - start < steps * _TINY_SECONDS:
+                        rest_if_due()

@@ -1,4 +1,4 @@
-"""Lets the event loop have the GIL beside threads that take many tiny steps.
+"""Lets a server's event loop have the GIL beside threads that take many tiny steps.
 
 Python asks a thread to hand the GIL over only after it has held it for milliseconds. One that lets
 go for a moment in every step, as NumPy and codecs do, is never asked, and takes it straight back.
