@@ -40,7 +40,7 @@ def main(
     except ValueError as error:
         parser.exit(2, f"opwire-server: {error}\n")
     stderr = log_to_stderr(settings.log_level)
-    _allocator.reuse_freed_memory()
+    _allocator.reuse_freed_memory(arenas=2)
     status = 1
     try:
         status = _loop.run(_serve(create, settings, on_hung=functools.partial(_exit, stderr, 1)))

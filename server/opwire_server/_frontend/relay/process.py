@@ -135,5 +135,5 @@ def _exit() -> NoReturn:
 
 
 if __name__ == "__main__":
-    _allocator.reuse_freed_memory()
+    _allocator.reuse_freed_memory(arenas=1)  # glibc trims only its first arena in full.
     _loop.run(_Relay().run())
