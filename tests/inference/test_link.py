@@ -52,11 +52,17 @@ def test_messages_that_are_sent_at_once_arrive_whole(sizes):
     linked(test)
 
 
+async def start_large_message(sender, far):
+    """Returns the task that sends it, once its first piece is arriving."""
+    large = asyncio.create_task(sender.send_message(1, "large", [bytes(16 * MIB)]))
+    while not far.memory:
+        await asyncio.sleep(0)
+    return large
+
+
 def test_a_note_overtakes_a_large_message():
     async def test(sender, far):
-        large = asyncio.create_task(sender.send_message(1, "large", [bytes(16 * MIB)]))
-        while not far.memory:
-            await asyncio.sleep(0)
+        large = await start_large_message(sender, far)
         await sender.wait_for_room()
         sender.send(2, "small")
         assert [(await far.notes.get())[1] for _ in range(2)] == ["small", "large"]
@@ -67,9 +73,7 @@ def test_a_note_overtakes_a_large_message():
 
 def test_a_message_that_is_cut_off_is_dropped():
     async def test(sender, far):
-        large = asyncio.create_task(sender.send_message(1, "large", [bytes(16 * MIB)]))
-        while not far.memory:
-            await asyncio.sleep(0)
+        large = await start_large_message(sender, far)
         large.cancel()
         await asyncio.wait([large])
         sender.send(2, "next")
@@ -81,9 +85,7 @@ def test_a_message_that_is_cut_off_is_dropped():
 
 def test_a_sender_is_not_left_waiting_when_the_other_end_closes(caplog):
     async def test(sender, far):
-        large = asyncio.create_task(sender.send_message(1, "large", [bytes(16 * MIB)]))
-        while not far.memory:
-            await asyncio.sleep(0)
+        large = await start_large_message(sender, far)
         far.link.close()
         await large
         await far.closed.wait()
